@@ -1,0 +1,3 @@
+from ssc_geometry.cli import main
+
+raise SystemExit(main())

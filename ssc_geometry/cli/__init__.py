@@ -1,0 +1,79 @@
+"""The command line: arguments, progress and errors."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from ssc_geometry import __version__
+from ssc_geometry.errors import CheckError, InputError
+
+# Each is a module of this package with `configure(parser)` and `run(arguments, terminal)`. Only
+# the one that is asked for is imported, so a command never needs another's libraries.
+COMMANDS = {
+    "audit": "run every stage that the inputs allow, then the report",
+    "demo": "a short audit of a few bundled sources",
+    "census": "evaluate every neighbor of each source",
+    "check": "test a model for randomness, leaking state and coupled batches",
+    "benchmark": "classification metrics of a split",
+    "search": "rank a study's moves by surrogate gradients",
+    "controls": "padding, batch order and q/k isolation",
+    "replay": "evaluate a study's recorded candidates again",
+    "replicas": "audit the two count-readout networks",
+    "report": "write a study's report.html, tables and figures",
+    "compare": "the paired analysis of two studies",
+    "verify": "check a study, or the whole capsule, against its hashes",
+    "paper": "check the paper's printed values against the author's records",
+    "export": "write a study in the layout of the author's archive",
+    "encode": "turn a folder of recordings into an event file",
+    "train": "train a classifier on event files",
+    "data": "download SSC or SHD",
+}
+
+_EXTRAS = {"torch": "audit", "spikingjelly": "audit", "numba": "audit", "soundfile": "audio"}
+_EXTRAS |= {"dask": "cluster", "distributed": "cluster"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit 0: done. 1: a check failed. 2: bad input or usage. 130: interrupted."""
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except CheckError as error:
+        return _fail(1, str(error))
+    except InputError as error:
+        return _fail(2, str(error))
+    except (OSError, MemoryError) as error:
+        return _fail(2, f"{str(error) or 'Out of memory'}. Finished work is kept for the next run.")
+    except ModuleNotFoundError as error:
+        extra = _EXTRAS.get(str(error.name).partition(".")[0])
+        if extra is None:
+            raise
+        return _fail(
+            2, f"This needs {error.name}. Run `make setup`, or install the extra [{extra}]."
+        )
+    except KeyboardInterrupt:
+        return _fail(130, "Interrupted. Finished work is kept; the same command resumes.")
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    from ssc_geometry.cli.terminal import Terminal
+
+    parser = argparse.ArgumentParser(
+        "ssc-geometry", description="Complete local audits of spiking classifiers."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    arguments.run(arguments, Terminal())
+
+
+def _fail(code: int, message: str) -> int:
+    print(f"ssc-geometry: {message}", file=sys.stderr)
+    return code

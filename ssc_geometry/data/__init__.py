@@ -1,0 +1,1 @@
+"""Event files, binning, the cochlea, panels, neighborhoods and downloads."""

@@ -1,0 +1,1 @@
+"""Studies on disk: schemas, atomic writes, manifests and their checks."""

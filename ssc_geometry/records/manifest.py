@@ -1,0 +1,116 @@
+"""`manifest.json`: what made a study, and the hash of everything in it."""
+
+import hashlib
+import json
+import os
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+from ssc_geometry import __version__
+from ssc_geometry.errors import InputError
+from ssc_geometry.files import sha256_file, write_json
+from ssc_geometry.records.schemas import FORMAT_VERSION
+
+MANIFEST = "manifest.json"
+_LIBRARIES = ("numpy", "pyarrow", "torch", "spikingjelly", "numba", "triton")
+
+
+@dataclass
+class TableEntry:
+    """One table. Until it is finished it has no hashes, and readers do not see it."""
+
+    bit_exact: bool  # From exact arithmetic, so the same on every device.
+    attributes: dict[str, Any]  # The options that shaped it, such as engine, device or population.
+    runtime: dict[str, Any] = field(default_factory=dict)
+    rows: int | None = None
+    canonical_sha256: str | None = None
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> bool:
+        return self.canonical_sha256 is not None
+
+
+@dataclass
+class Binding:
+    """A model or a data file: its hash, and where it lay, as a hint for finding it again."""
+
+    name: str
+    sha256: str | None
+    path: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_file(cls, path: Path, **details: Any) -> Self:
+        return cls(path.name, sha256_file(path), str(path.resolve()), details)
+
+
+@dataclass
+class Manifest:
+    contract: str  # The census's execution contract: "exact", "reference" or "general".
+    checkpoint: Binding | None = None
+    data: Binding | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # All that decides the census's records.
+    boundaries: list[str] = field(default_factory=list)
+    control_boundaries: list[str] = field(default_factory=list)
+    class_names: list[str] = field(default_factory=list)  # Empty: classes are shown by number.
+    notes: list[str] = field(default_factory=list)  # Sentences that every reader should see.
+    details: dict[str, Any] = field(default_factory=dict)  # What single stages or imports add.
+    code_sha256: str = field(default_factory=lambda: code_sha256())  # noqa: PLW0108
+    runtime: dict[str, Any] = field(default_factory=lambda: runtime())  # noqa: PLW0108
+    tables: dict[str, TableEntry] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise InputError(f"{folder} is not a study: it has no {MANIFEST}.")
+        try:
+            content = json.loads(path.read_bytes())
+            version = content.pop("format_version")
+            if version == FORMAT_VERSION:
+                for key in ("checkpoint", "data"):
+                    content[key] = content[key] and Binding(**content[key])
+                content["tables"] = {k: TableEntry(**v) for k, v in content["tables"].items()}
+                return cls(**content)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged, or is not a study's: {error!r}") from error
+        raise InputError(
+            f"{folder} has record format {version}, and this release reads format "
+            f"{FORMAT_VERSION}. Upgrade ssc-geometry."
+        )
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    def identity(self) -> dict[str, Any]:
+        """What must be equal for a run to continue this study."""
+        return {
+            "execution contract": self.contract,
+            "model": self.checkpoint and self.checkpoint.sha256,
+            "data": self.data and self.data.sha256,
+            "boundaries": self.boundaries,
+            **json.loads(json.dumps(self.options)),
+        }
+
+
+def code_sha256() -> str:
+    """One hash over the package's source files."""
+    package = Path(__file__).parents[1]
+    names = sorted(path.relative_to(package).as_posix() for path in package.rglob("*.py"))
+    listing = "".join(f"{sha256_file(package / name)}  {name}\n" for name in names)
+    return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def runtime() -> dict[str, Any]:
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES}
+    return {
+        "ssc_geometry": __version__,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "image": os.environ.get("SSC_GEOMETRY_IMAGE"),
+        **{name: found.version for name, found in installed.items() if found},
+    }

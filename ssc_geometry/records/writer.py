@@ -1,0 +1,151 @@
+"""Write a study, part by part, so that a run can stop at any moment and go on later."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ssc_geometry.errors import InputError
+from ssc_geometry.files import LOCK, PARTIAL, atomic, exclusive, sha256_file
+from ssc_geometry.records.hashing import canonical_sha256
+from ssc_geometry.records.manifest import MANIFEST, Manifest, TableEntry, code_sha256, runtime
+from ssc_geometry.records.schemas import build_table
+from ssc_geometry.records.study import Study
+
+_OWN_HASH = b"canonical_sha256"
+
+
+class TableWriter:
+    """One table's parts. A part holds whole sources, and parts are read in order of number."""
+
+    def __init__(self, writer: "StudyWriter", name: str) -> None:
+        self._writer, self.name = writer, name
+        self._entry = writer.manifest.tables[name]
+        self._folder = writer.folder / name
+
+    @property
+    def finished(self) -> bool:
+        return self._entry.finished
+
+    def has(self, part: int) -> bool:
+        """Whether an earlier run left this part, intact."""
+        if self.finished:
+            return True
+        try:
+            table = self.read(part)
+        except (OSError, pa.ArrowInvalid):
+            return False
+        return (table.schema.metadata or {}).get(_OWN_HASH) == canonical_sha256([table]).encode()
+
+    def read(self, part: int) -> pa.Table:
+        return pq.ParquetFile(self._path(part)).read()
+
+    def write(self, part: int, columns: Mapping[str, Any] | pa.Table) -> None:
+        """Store a part; see `build_table` for the columns. A finished table stays as it is."""
+        if self.finished:
+            return
+        if isinstance(columns, pa.Table):
+            columns = dict(zip(columns.column_names, columns.columns, strict=True))
+        table = build_table(self.name, columns)
+        # The manifest learns of a part only at the end. Until then the part vouches for itself.
+        table = table.replace_schema_metadata({_OWN_HASH: canonical_sha256([table])})
+        with atomic(self._path(part)) as partial, partial.open("wb") as stream:
+            pq.write_table(table, stream, compression="zstd", store_schema=True)
+
+    def finish(self) -> None:
+        """Bind the parts in the manifest, which makes the table visible to readers."""
+        if self.finished:
+            return
+        paths = sorted(self._folder.glob("[0-9]*.parquet"))
+        self._entry.files = {path.name: sha256_file(path) for path in paths}
+        self._entry.rows = sum(pq.read_metadata(path).num_rows for path in paths)
+        self._entry.canonical_sha256 = canonical_sha256(pq.ParquetFile(p).read() for p in paths)
+        self._writer.save()
+
+    def _path(self, part: int) -> Path:
+        return self._folder / f"{part:06d}.parquet"
+
+
+class StudyWriter:
+    """The one run that may change a study. Get it from `write_study`."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+
+    @property
+    def study(self) -> Study:
+        """The finished tables, as a reader sees them now."""
+        return Study(self.folder)
+
+    def table(self, name: str, *, bit_exact: bool, **attributes: Any) -> TableWriter:
+        """Begin a table, or go on with it. Other attributes than it began with are refused."""
+        attributes = json.loads(json.dumps(attributes))
+        entry = self.manifest.tables.get(name)
+        if entry is None:
+            shutil.rmtree(self.folder / name, ignore_errors=True)  # What `discard` left, if killed.
+            made_by = runtime() | {"code_sha256": code_sha256()}
+            self.manifest.tables[name] = TableEntry(bit_exact, attributes, made_by)
+            self.save()
+        elif key := _first_difference(entry.attributes, attributes):
+            raise InputError(
+                f"The table {name} of {self.folder} was made with another {key}. "
+                "Repeat the options that made it, or choose another folder."
+            )
+        return TableWriter(self, name)
+
+    def put(
+        self,
+        name: str,
+        columns: Mapping[str, Any] | pa.Table,
+        *,
+        bit_exact: bool,
+        **attributes: Any,
+    ) -> None:
+        """Write a whole table as one part."""
+        table = self.table(name, bit_exact=bit_exact, **attributes)
+        table.write(0, columns)
+        table.finish()
+
+    def discard(self, name: str) -> None:
+        """Remove a table, so that a check can be made afresh."""
+        if self.manifest.tables.pop(name, None):
+            self.save()
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    def save(self) -> None:
+        self.manifest.write(self.folder)
+
+
+@contextmanager
+def write_study(folder: Path, manifest: Manifest | None = None) -> Iterator[StudyWriter]:
+    """Start the study that `manifest` describes, or go on with it. Without one it must exist."""
+    if (folder / MANIFEST).exists() or manifest is None:
+        Manifest.read(folder)
+    elif folder.exists() and (not folder.is_dir() or _holds_other_files(folder)):
+        raise InputError(f"{folder} exists and is neither a study nor an empty folder.")
+    with exclusive(folder):
+        if manifest is not None and not (folder / MANIFEST).exists():
+            manifest.write(folder)
+        stored = Manifest.read(folder)
+        if manifest is not None and (
+            key := _first_difference(stored.identity(), manifest.identity())
+        ):
+            raise InputError(
+                f"{folder} holds another study, which differs in its {key}. Choose another folder."
+            )
+        yield StudyWriter(folder, stored)
+
+
+def _holds_other_files(folder: Path) -> bool:
+    harmless = (LOCK, f".{MANIFEST}{PARTIAL}", ".DS_Store")
+    return any(path.name not in harmless for path in folder.iterdir())
+
+
+def _first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    differing = (key for key in old | new if old.get(key) != new.get(key))
+    return next((key.replace("_", " ") for key in differing), None)

@@ -1,0 +1,101 @@
+"""Download files into the user's cache. A partial or wrong file is never left there."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import pooch
+import requests
+
+from ssc_geometry.errors import InputError
+from ssc_geometry.progress import SILENT, Advance, Progress, ignore
+
+PUBLISHERS = ("https://zenkelab.org/datasets/", "https://compneuro.net/datasets/")
+DATASETS = {
+    "ssc": {
+        "ssc_valid.h5.zip": "md5:b4eee3516a4a90dd0c71a6ac23a8ae43",
+        "ssc_test.h5.zip": "md5:a35ff1e9cffdd02a20eb850c17c37748",
+        "ssc_train.h5.zip": "md5:d102be95e7144fcc0553d1f45ba94170",
+    },
+    "shd": {
+        "shd_test.h5.zip": "md5:1503a5064faa34311c398fb0a1ed0a6f",
+        "shd_train.h5.zip": "md5:f3252aeb598ac776c1b526422d90eecb",
+    },
+}
+FIRST_WAIT_SECONDS = 1.0
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SSC_GEOMETRY_CACHE") or pooch.os_cache("ssc-geometry"))
+
+
+class _Bar:
+    """The part of tqdm's interface that pooch uses."""
+
+    def __init__(self, title: str, progress: Progress, stack: ExitStack) -> None:
+        self._title, self._progress, self._stack = title, progress, stack
+        self._advance: Advance = ignore
+        self.total = 0
+
+    def update(self, size: int) -> None:
+        if self.total:
+            self._advance = self._stack.enter_context(self._progress.task(self._title, self.total))
+            self.total = 0
+        self._advance(size)
+
+    def reset(self) -> None:
+        self._advance = ignore
+
+    close = reset
+
+
+def fetch(
+    urls: Sequence[str],
+    name: str,
+    known_hash: str | None,
+    folder: Path | None = None,
+    progress: Progress = SILENT,
+    attempts: int = 4,
+    timeout: float = 30,
+) -> Path:
+    """The cached file `name`, downloaded from the first of `urls` that gives the known hash.
+
+    With no attempts, only the cache is consulted.
+    """
+    folder = folder or cache_folder()
+    if (folder / name).is_file() and pooch.hashes.hash_matches(str(folder / name), known_hash):
+        return folder / name
+    pooch.get_logger().setLevel("WARNING")
+    failures = dict.fromkeys(urls, "not tried")
+    for url in urls:
+        for attempt in range(attempts):
+            time.sleep(FIRST_WAIT_SECONDS * (2**attempt - 1))
+            try:
+                with ExitStack() as stack:
+                    bar = _Bar(name, progress, stack)
+                    downloader = pooch.HTTPDownloader(bar, chunk_size=1 << 16, timeout=timeout)
+                    return Path(pooch.retrieve(url, known_hash, name, folder, None, downloader))
+            except (requests.RequestException, ValueError) as error:  # ValueError: another hash.
+                failures[url], passing = _diagnose(error)
+                if not passing:
+                    break
+    causes = "".join(f"\n  {url}: {cause}" for url, cause in failures.items())
+    check = f" ({known_hash})" if known_hash else ""
+    raise InputError(
+        f"Could not download {name}.{causes}\n"
+        f"Get it another way{check} and save it as {folder / name}."
+    )
+
+
+def _diagnose(error: Exception) -> tuple[str, bool]:
+    """The cause in a few words, and whether another attempt may go better."""
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        status = error.response.status_code
+        return f"the server answered {status}", status in (408, 429) or status >= 500
+    if isinstance(error, requests.exceptions.ChunkedEncodingError | requests.ReadTimeout):
+        return "the transfer stopped halfway", True
+    if isinstance(error, requests.RequestException):
+        return "no connection", False
+    return str(error), True

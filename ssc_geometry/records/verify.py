@@ -1,0 +1,100 @@
+"""Check a study against its manifest."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.files import sha256_file
+from ssc_geometry.records.hashing import canonical_sha256
+from ssc_geometry.records.manifest import Binding, TableEntry, code_sha256
+from ssc_geometry.records.study import Study
+from ssc_geometry.resources import BUNDLED
+
+_FAULTS_SHOWN = 10
+
+
+def verify_records(study: Study) -> None:
+    """Raise CheckError unless every table is finished and has the hashes of the manifest."""
+    faults = [
+        fault
+        for name, entry in study.manifest.tables.items()
+        for fault in _table_faults(study.folder / name, entry)
+    ]
+    if not study.manifest.tables:
+        faults.append("It holds no table yet. Run its command again.")
+    if len(faults) > _FAULTS_SHOWN:
+        faults[_FAULTS_SHOWN:] = [f"... and {len(faults) - _FAULTS_SHOWN} more."]
+    if faults:
+        raise CheckError("\n  ".join([f"{study.folder} does not match its manifest.", *faults]))
+
+
+def verify_study(
+    study: Study, checkpoint: Path | None = None, data: Path | None = None
+) -> list[str]:
+    """Check records, checkpoint and data. Returns what was found, a sentence for each."""
+    verify_records(study)
+    manifest = study.manifest
+    exact = len(study.record_hashes())
+    facts = [f"Records: {len(manifest.tables)} tables match their hashes; {exact} are bit-exact."]
+    for role, binding, given in [
+        ("Checkpoint", manifest.checkpoint, checkpoint),
+        ("Data", manifest.data, data),
+    ]:
+        if binding and binding.path and (path := locate(study, binding, given)):
+            facts.append(f"{role}: {path} matches its hash.")
+        elif binding and binding.path:
+            facts.append(
+                f"{role}: not checked; {binding.name} is not here (--{role.lower()} names it)."
+            )
+        elif binding:
+            facts.append(f"{role}: not checked; {binding.name} was not given as a file.")
+    if manifest.code_sha256 == code_sha256():
+        facts.append("Code: unchanged since the study began.")
+    else:
+        facts.append("Code: changed since the study began. `replay` shows whether that matters.")
+    return facts
+
+
+def locate(study: Study, binding: Binding, given: Path | None = None) -> Path | None:
+    """Find a bound file by its hash: given, in the study, bundled, or where it lay.
+
+    Raises CheckError when the given file, or the one where it lay, has other contents.
+    """
+    if given and not given.is_file():
+        raise InputError(f"{given} does not exist.")
+    named = given or study.folder / (binding.path or binding.name)  # An absolute path wins.
+    places = [named] if given else [named, study.folder / binding.name, BUNDLED / binding.name]
+    hashes = {path: sha256_file(path) for path in places if path.is_file()}
+    found = next((path for path, digest in hashes.items() if digest == binding.sha256), None)
+    if found is None and named in hashes:
+        raise CheckError(
+            f"{named} is not the file that made {study.folder}: "
+            f"its hash is {hashes[named]}, and the manifest has {binding.sha256}."
+        )
+    return found
+
+
+def _table_faults(folder: Path, entry: TableEntry) -> Iterator[str]:
+    if not entry.finished:
+        yield f"{folder.name} is unfinished. The command that began it resumes it."
+        return
+    present = {path.name: sha256_file(path) for path in folder.glob("[!._]*") if path.is_file()}
+    for file in sorted(present.keys() | entry.files.keys()):
+        found, bound = present.get(file), entry.files.get(file)
+        if found is None:
+            yield f"{folder.name}/{file} is missing."
+        elif bound is None:
+            yield f"{folder.name}/{file} is not in the manifest."
+        elif found != bound:
+            yield f"{folder.name}/{file} has the hash {found}; the manifest has {bound}."
+    if present == entry.files:
+        try:
+            values = canonical_sha256(pq.ParquetFile(folder / file).read() for file in entry.files)
+        except (pa.ArrowException, OSError) as error:
+            yield f"{folder.name} cannot be read: {error}"
+            return
+        if values != entry.canonical_sha256:
+            yield f"{folder.name}'s values hash to {values}; the manifest has {entry.canonical_sha256}."

@@ -65,13 +65,12 @@ def _sweep_backward(
     zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
     peak, sharpness = np.float32(alpha / 2), np.float32(math.pi * alpha / 2)
     later = np.zeros(excess.shape[1], np.float32)
-    for t in range(len(excess) - 1, -1, -1):
-        above_t, excess_t, out_t = from_above[t], excess[t], out[t]
+    for t in np.arange(len(excess))[::-1]:  # LLVM does not vectorise inside a descending range.
         for i in range(len(later)):
-            z = sharpness * _widen(excess_t[i])
+            z = sharpness * _widen(excess[t, i])
             carried = later[i] * half * np.float32(z < zero)
-            later[i] = _widen(above_t[i]) * (peak / (one + z * z)) + carried
-            out_t[i] = _narrow(later[i], out)
+            later[i] = _widen(from_above[t, i]) * peak / (one + z * z) + carried
+            out[t, i] = _narrow(later[i], out)
 
 
 def _array(tensor: Tensor) -> np.ndarray:

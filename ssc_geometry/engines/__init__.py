@@ -1,0 +1,1 @@
+"""Ways to evaluate a model on many neighbors, behind one small protocol."""

@@ -1,0 +1,1 @@
+"""Stages run a model and write records."""

@@ -1,0 +1,153 @@
+"""Resampling over sources (§3.11). Each draws its random numbers in the paper's order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import factorial, nan
+
+import numpy as np
+from scipy import stats
+
+REPETITIONS = 10_000
+# With fewer contrasts, even a unanimous sign has a two-sided p above 0.05.
+FEWEST_CONTRASTS = 6
+_FEWEST_ORDERS = 20
+_BLOCK = 1 << 20
+
+Interval = tuple[float, float]
+NO_INTERVAL: Interval = (nan, nan)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The mean of one difference over sources, its 95 % interval, and a sign-flip p."""
+
+    sources: int
+    mean: float
+    low: float
+    high: float
+    p: float
+
+
+@dataclass(frozen=True)
+class Association:
+    """Spearman's ρ with a one-sided p. It is `testable` if the labels allow a p of 0.05."""
+
+    rho: float
+    p: float
+    testable: bool
+
+
+def ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else nan
+
+
+def mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else nan
+
+
+def percentiles(values: np.ndarray, *points: float) -> list[float]:
+    if not len(values):
+        return [nan] * len(points)
+    return np.percentile(np.asarray(values, np.float64), points).tolist()
+
+
+def central_interval(replicates: np.ndarray) -> Interval:
+    low, high = percentiles(replicates, 2.5, 97.5)
+    return low, high
+
+
+def draws(
+    rng: np.random.Generator, bound: int | np.ndarray, width: int, repetitions: int = REPETITIONS
+) -> Iterator[np.ndarray]:
+    """One `integers` draw of [repetitions, width], in blocks of rows that bound the memory."""
+    rows = max(1, _BLOCK // width)
+    for start in range(0, repetitions, rows):
+        yield rng.integers(0, bound, (min(rows, repetitions - start), width))
+
+
+def strata(labels: np.ndarray) -> list[np.ndarray]:
+    """The positions of each label's members, by ascending label."""
+    return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+
+
+def bootstrap_interval(values: np.ndarray, seed: int, repetitions: int = REPETITIONS) -> Interval:
+    if not len(values):
+        return NO_INTERVAL
+    picks = draws(np.random.default_rng(seed), len(values), len(values), repetitions)
+    return central_interval(np.concatenate([values[block].mean(axis=1) for block in picks]))
+
+
+def stratified_interval(values: np.ndarray, labels: np.ndarray, seed: int) -> Interval:
+    """The interval of the mean when each label's sources are resampled among themselves."""
+    if not len(values):
+        return NO_INTERVAL
+    groups = strata(labels)
+    sizes = np.array([len(group) for group in groups])
+    ordered, starts = values[np.concatenate(groups)], np.repeat(sizes.cumsum() - sizes, sizes)
+    picks = draws(np.random.default_rng(seed), np.repeat(sizes, sizes), len(values))
+    return central_interval(np.concatenate([ordered[starts + b].mean(axis=1) for b in picks]))
+
+
+def binomial_interval(hits: int, trials: int) -> Interval:
+    """Clopper and Pearson's exact 95 % interval."""
+    if not trials:
+        return NO_INTERVAL
+    interval = stats.binomtest(hits, trials).proportion_ci()
+    return float(interval.low), float(interval.high)
+
+
+def sign_flip(contrasts: np.ndarray, seed: int) -> Contrast:
+    contrasts = np.asarray(contrasts, np.float64)
+    contrasts = contrasts[np.isfinite(contrasts)]
+    if not len(contrasts):
+        return Contrast(0, nan, nan, nan, nan)
+    observed = float(contrasts.mean())
+    # Rows of equal signs tie with the observed mean only if both are summed in the same way.
+    extreme = sum(
+        int((np.abs(((2 * signs - 1) * contrasts).mean(axis=1)) >= abs(observed)).sum())
+        for signs in draws(np.random.default_rng(seed), 2, len(contrasts))
+    )
+    low, high = bootstrap_interval(contrasts, seed + 1)
+    return Contrast(len(contrasts), observed, low, high, (1 + extreme) / (REPETITIONS + 1))
+
+
+def benjamini_hochberg(p: np.ndarray) -> np.ndarray:
+    """The q values of one family. A test that could not be made (NaN) is no part of it."""
+    q, made = np.full(len(p), nan), np.isfinite(p)
+    if made.any():
+        q[made] = stats.false_discovery_control(p[made])
+    return q
+
+
+def centered_ranks(values: np.ndarray) -> np.ndarray:
+    """Average ranks about their mean: multiples of a half, so their products sum exactly."""
+    return stats.rankdata(values) - (len(values) + 1) / 2
+
+
+def rank_correlation(x: np.ndarray, y: np.ndarray) -> float:
+    """Spearman's ρ of two `centered_ranks`; NaN for a constant or fewer than three values."""
+    return ratio(x @ y, np.sqrt((x @ x) * (y @ y))) if len(x) >= 3 else nan
+
+
+def negative_association(
+    fixed: np.ndarray, permuted: np.ndarray, labels: np.ndarray, seed: int
+) -> Association:
+    """Whether `permuted` falls as `fixed` rises, by permutations within each label."""
+    x, y = centered_ranks(fixed), centered_ranks(permuted)
+    rho = rank_correlation(x, y)
+    if np.isnan(rho):
+        return Association(nan, nan, testable=False)
+    groups = strata(labels)
+    order = np.concatenate(groups)
+    x, y = x[order], y[order]
+    shuffled = y.copy()
+    ends = np.cumsum([len(group) for group in groups])
+    views = [view for view in np.split(shuffled, ends[:-1]) if len(view) > 1]
+    rng, observed, count = np.random.default_rng(seed), x @ y, 0
+    for _ in range(REPETITIONS):
+        shuffled[:] = y
+        for view in views:
+            rng.shuffle(view)
+        count += bool(x @ shuffled <= observed)
+    orders = np.prod([float(factorial(min(len(view), 4))) for view in views[:_FEWEST_ORDERS]])
+    return Association(rho, (count + 1) / (REPETITIONS + 1), bool(orders >= _FEWEST_ORDERS))

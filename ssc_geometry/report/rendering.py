@@ -1,0 +1,31 @@
+"""Fill the HTML templates. Every value is escaped, so a user's text stays text."""
+
+import base64
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from ssc_geometry import __version__
+from ssc_geometry.report.parts import COLORS, OUTCOMES
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ssc_geometry.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["png"] = lambda png: (
+        "data:image/png;base64," + base64.b64encode(png).decode()
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    environment.globals.update(version=__version__, colors=COLORS, outcomes=OUTCOMES)
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)

@@ -1,0 +1,102 @@
+"""A result table, and its forms: CSV with every digit, and rounded text for readers."""
+
+import re
+import string
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tabulate import tabulate
+
+from ssc_geometry.analysis.statistics import FEWEST_CONTRASTS
+from ssc_geometry.files import atomic
+
+NOT_APPLICABLE = "not applicable"
+NOT_RECORDED = "not recorded"
+NOT_RUN = "not run"
+TOO_FEW = "too few sources"
+
+Row = Mapping[str, Any]
+Cell = Callable[[Row], str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """`columns` maps each heading to its cell. The first `labels` columns hold words."""
+
+    name: str
+    title: str
+    frame: pd.DataFrame
+    columns: Mapping[str, Cell]
+    note: str = ""
+    labels: int = 1
+
+    def rows(self, limit: int | None = None) -> list[list[str]]:
+        records = self.frame.iloc[:limit].to_dict("records")
+        return [[cell(record) for cell in self.columns.values()] for record in records]
+
+    def write(self, folder: Path) -> None:
+        """As NAME.csv, NAME.md and NAME.tex."""
+        headings, rows = list(self.columns), self.rows()
+        sides = ["left" if i < self.labels else "right" for i in range(len(headings))]
+        style: dict[str, Any] = {"disable_numparse": True, "colalign": sides if rows else None}
+        escaped = [[_markdown_text(cell) for cell in row] for row in rows]
+        markdown = tabulate(escaped, headings, "pipe", **style)
+        contents = {
+            "csv": self.frame.map(_spreadsheet_text).to_csv(index=False, lineterminator="\n"),
+            "md": "\n\n".join(filter(None, [f"**{self.title}**", markdown, self.note])) + "\n",
+            "tex": tabulate(rows, headings, "latex_booktabs", **style) + "\n",
+        }
+        for suffix, content in contents.items():
+            with atomic(folder / f"{self.name}.{suffix}") as partial:
+                partial.write_text(content, "utf-8")
+
+
+def _spreadsheet_text(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
+    return f"'{value}" if risky else value
+
+
+def _markdown_text(cell: str) -> str:
+    cell = re.sub(r"[\\`*_|<>&~$]|(?<=\])\(", r"\\\g<0>", cell)
+    return re.sub(r"[\r\n]+", " ", cell)
+
+
+def show(value: float, spec: str, absent: str = NOT_APPLICABLE) -> str:
+    return absent if pd.isna(value) else format(value, spec)
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def cell(template: str, absent: str = NOT_APPLICABLE) -> Cell:
+    """A row's values in a format string, or `absent` if one of them is missing."""
+    keys = [key for _, key, _, _ in string.Formatter().parse(template) if key]
+    return lambda row: absent if any(pd.isna(row[k]) for k in keys) else template.format_map(row)
+
+
+def count(key: str, absent: str = NOT_APPLICABLE) -> Cell:
+    return cell(f"{{{key}:,.0f}}", absent)
+
+
+def named(key: str, names: Mapping[Any, str]) -> Cell:
+    return lambda row: names.get(row[key], str(row[key]))
+
+
+def with_sources(fewest: int, inner: Cell) -> Cell:
+    return lambda row: inner(row) if row["sources"] >= fewest else TOO_FEW
+
+
+def contrast_columns(digits: int) -> dict[str, Cell]:
+    """The columns of a family of sign-flip tests."""
+    return {
+        "Sources": count("sources"),
+        "Mean": cell(f"{{mean:.{digits}f}}"),
+        "95% interval": with_sources(2, cell(f"[{{low:.{digits}f}}, {{high:.{digits}f}}]")),
+        "p": with_sources(FEWEST_CONTRASTS, cell("{p:.4f}")),
+        "q": with_sources(FEWEST_CONTRASTS, cell("{q:.4f}")),
+    }

@@ -1,13 +1,13 @@
 """The training loop. It sees a training split and a validation split, and never a test split."""
 
-import csv
 import math
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from ssc_geometry.data.binning import pad
@@ -21,6 +21,18 @@ from ssc_geometry.progress import SILENT, Advance, Progress
 CHECKPOINT, STATE, LOG = "checkpoint.pt", "state.pt", "epochs.csv"
 
 
+@dataclass(frozen=True)
+class Epoch:
+    """A row of the log. The last `selected` epoch is the checkpoint's."""
+
+    epoch: int
+    learning_rate: float
+    loss: float
+    validation_accuracy: float
+    selected: bool
+    seconds: float
+
+
 class _Run:
     """All that changes during training, and so all that a resume needs."""
 
@@ -32,7 +44,7 @@ class _Run:
         self.recipe, self.device, self.bfloat16 = recipe, torch.device(device), bfloat16
         self.model = recipe.model(classes).to(self.device)
         self.schedulers = recipe.schedulers(self.model, batches)
-        self.log: list[dict[str, Any]] = []
+        self.log: list[Epoch] = []
 
     def state(self) -> dict[str, Any]:
         return {
@@ -42,7 +54,7 @@ class _Run:
             "numpy_generator": self.rng.bit_generator.state,
             "torch_generator": torch.get_rng_state(),
             "cuda_generators": torch.cuda.get_rng_state_all() if self.device.type == "cuda" else [],
-            "log": self.log,
+            "log": [asdict(row) for row in self.log],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -54,7 +66,7 @@ class _Run:
         torch.set_rng_state(state["torch_generator"])
         if self.device.type == "cuda":
             torch.cuda.set_rng_state_all(state["cuda_generators"])
-        self.log = state["log"]
+        self.log = [Epoch(**row) for row in state["log"]]
 
     def learn(self, data: EventFile, epoch: int, advance: Advance) -> float:
         """One epoch; returns its mean loss."""
@@ -102,7 +114,7 @@ def train(
     device: str = "cpu",
     bfloat16: bool = False,
     progress: Progress = SILENT,
-) -> list[dict[str, Any]]:
+) -> list[Epoch]:
     """Train into the folder `out`, or go on from its last epoch. Returns the log of epochs.
 
     `checkpoint.pt` holds the earliest selectable epoch with the best validation accuracy.
@@ -123,24 +135,18 @@ def train(
                 started, rate = time.monotonic(), run.schedulers[0].get_last_lr()[0]
                 loss = run.learn(training, epoch, advance)
                 accuracy = run.accuracy(validation, epoch)
-                best = max((r["validation_accuracy"] for r in run.log if r["selected"]), default=-1)
-                row = {
-                    "epoch": epoch,
-                    "learning_rate": rate,
-                    "loss": loss,
-                    "validation_accuracy": accuracy,
-                    "selected": recipe.selectable(epoch) and accuracy > best,
-                    "seconds": round(time.monotonic() - started, 1),
-                }
-                run.log.append(row)
-                if row["selected"]:
+                best = max((r.validation_accuracy for r in run.log if r.selected), default=-1)
+                selected = recipe.selectable(epoch) and accuracy > best
+                seconds = round(time.monotonic() - started, 1)
+                run.log.append(Epoch(epoch, rate, loss, accuracy, selected, seconds))
+                if selected:
                     runtime = {"torch": str(torch.__version__), "device": device}
                     save_checkpoint(
                         out / CHECKPOINT,
-                        {name: tensor.cpu() for name, tensor in run.model.state_dict().items()},
+                        recipe.weights(run.model),
                         epoch=epoch,
                         provenance=provenance | runtime | {"validation_accuracy": accuracy},
-                        **recipe.facts(),
+                        **recipe.facts(run.model),
                     )
                 _save(run, out, provenance)
                 progress.note(f"Epoch {epoch}: loss {loss:.3f}, validation accuracy {accuracy:.2%}")
@@ -166,21 +172,29 @@ def _resume(run: _Run, out: Path, provenance: dict[str, Any]) -> None:
             raise InputError(f"{out} holds a checkpoint already. Choose another folder.")
         _save(run, out, provenance)
         return
-    state = torch.load(out / STATE, map_location="cpu", weights_only=True)
-    if changed := [
-        key for key, value in provenance.items() if state["provenance"].get(key) != value
-    ]:
-        raise InputError(
-            f"{out} holds a training with another {changed[0]}. Choose another folder."
-        )
+    try:
+        state = torch.load(out / STATE, map_location="cpu", weights_only=True)
+        began, log = _settings(state["provenance"]), state["log"]
+    except Exception as error:  # A damaged file fails in whichever part of torch meets the damage.
+        raise InputError(f"{out / STATE} is damaged, or is not a training's state.") from error
+    if not log:  # No epoch was finished, so other settings lose nothing.
+        return
+    for name, value in _settings(provenance).items():
+        if began.get(name) != value:
+            raise InputError(
+                f"{out} holds a training with other settings: {name} was {began.get(name)}, and is "
+                f"now {value}. Repeat the options that began it, or choose another folder."
+            )
     run.restore(state)
+
+
+def _settings(provenance: dict[str, Any]) -> dict[str, Any]:
+    return provenance["recipe"] | {k: v for k, v in provenance.items() if k != "recipe"}
 
 
 def _save(run: _Run, out: Path, provenance: dict[str, Any]) -> None:
     if run.log:
-        with atomic(out / LOG) as partial, partial.open("w", newline="") as stream:
-            writer = csv.DictWriter(stream, list(run.log[0]))
-            writer.writeheader()
-            writer.writerows(run.log)
+        with atomic(out / LOG) as partial:
+            pd.DataFrame(run.log).to_csv(partial, index=False)
     with atomic(out / STATE) as partial, partial.open("wb") as binary:
         torch.save({**run.state(), "provenance": provenance}, binary)

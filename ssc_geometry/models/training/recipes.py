@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,6 +16,8 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, LRScheduler
 
 from ssc_geometry.data.binning import PAPER_BINNING, Binning, pad
 from ssc_geometry.data.events import EventFile
+from ssc_geometry.errors import InputError
+from ssc_geometry.models.checkpoint import State
 from ssc_geometry.models.spikescr import Layout, Shape, SpikeSCR
 from ssc_geometry.models.training import augment
 from ssc_geometry.models.training.fused import FusedLIF
@@ -55,11 +57,19 @@ class Recipe(ABC):
     ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
         """Utterance indices, with their padded counts and valid steps."""
 
+    def batches(self, indices: Sequence[int]) -> Iterator[list[int]]:
+        for first in range(0, len(indices), self.batch_size):
+            yield list(indices[first : first + self.batch_size])
+
+    def weights(self, model: nn.Module) -> State:
+        """What the checkpoint holds."""
+        return {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+
     def selectable(self, epoch: int) -> bool:
         """Whether this epoch's weights may become the checkpoint."""
         return True
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, model: Any) -> dict[str, Any]:
         """What a loader must know beyond the weights."""
         return {}
 
@@ -71,13 +81,20 @@ class SpikeSCRRecipe(Recipe):
     surrogate_alpha: float = 5.0
     dropout: float = 0.1
 
+    def __post_init__(self) -> None:
+        if self.shape.width % self.shape.head_size:
+            raise InputError(
+                f"The width, {self.shape.width}, must be a multiple of the head size, "
+                f"{self.shape.head_size}."
+            )
+
     def model(self, classes: int) -> SpikeSCR:
         shape = Shape(**{**vars(self.shape), "classes": classes})
         model = SpikeSCR(shape, partial(FusedLIF, self.surrogate_alpha), self.dropout)
         model.set_layout(self.qk_layout, self.qk_layout)
         return model
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, model: Any) -> dict[str, Any]:
         # For one utterance alone, the isolated layout is the public one.
         return {"qk_layout": "corrected" if self.qk_layout == "corrected" else "public"}
 
@@ -107,8 +124,7 @@ class PaperRecipe(SpikeSCRRecipe):
     def validation_batches(
         self, data: EventFile, epoch: int
     ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
-        for first in range(0, len(data), self.batch_size):
-            indices = list(range(first, min(first + self.batch_size, len(data))))
+        for indices in self.batches(range(len(data))):
             yield indices, *pad([data[index] for index in indices])
 
 
@@ -191,7 +207,6 @@ class QuickRecipe(SpikeSCRRecipe):
         for index in range(len(data)):
             by_horizon[binning.horizon(data.events(index)[0])].append(index)
         for members in by_horizon.values():
-            for first in range(0, len(members), self.batch_size):
-                indices = members[first : first + self.batch_size]
+            for indices in self.batches(members):
                 counts, valid = pad([binning.counts(*data.events(index)) for index in indices])
                 yield indices, counts * (PAPER_BINNING.bin_ms / binning.bin_ms), valid

@@ -16,14 +16,15 @@ from ssc_geometry.resources import BUNDLED
 _FAULTS_SHOWN = 10
 
 
-def verify_records(study: Study) -> None:
+def verify_records(study: Study, *, unfinished_ok: bool = False) -> None:
     """Raise CheckError unless every table is finished and has the hashes of the manifest."""
     faults = [
         fault
         for name, entry in study.manifest.tables.items()
+        if entry.finished or not unfinished_ok
         for fault in _table_faults(study.folder / name, entry)
     ]
-    if not study.manifest.tables:
+    if not study.manifest.tables and not unfinished_ok:
         faults.append("It holds no table yet. Run its command again.")
     if len(faults) > _FAULTS_SHOWN:
         faults[_FAULTS_SHOWN:] = [f"... and {len(faults) - _FAULTS_SHOWN} more."]

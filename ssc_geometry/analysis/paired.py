@@ -37,11 +37,11 @@ def compare(a: pd.DataFrame, b: pd.DataFrame) -> Comparison:
     for rate in RATES:
         rate_a, rate_b = (rows[f"{rate}_{m}"] / rows[f"candidates_{m}"] for m in "ab")
         rows[f"{rate}_difference"] = rate_b - rate_a
-    models = pd.DataFrame({"a": _totals(a), "b": _totals(b)}).rename_axis("measure")
+    models = pd.DataFrame({"a": totals(a), "b": totals(b)}).rename_axis("measure")
     return Comparison(rows, models, _cohorts(rows.dropna(subset="changed_difference")))
 
 
-def _totals(model: pd.DataFrame) -> dict[str, int]:
+def totals(model: pd.DataFrame) -> dict[str, int]:
     correct = model["clean_correct"]
     return {
         **{name: int(model[name].sum()) for name in ("candidates", *RATES, "clean_correct")},
@@ -87,11 +87,11 @@ def _within_labels(values: np.ndarray, labels: np.ndarray, rng: np.random.Genera
     """Bootstrap means of each row of `values`. The same picks serve every row."""
     if not len(labels):
         return np.empty((len(values), 0))
-    totals = np.zeros((len(values), _REPETITIONS))
+    sums = np.zeros((len(values), _REPETITIONS))
     for members in statistics.strata(labels):
         picks = statistics.draws(rng, len(members), len(members), _REPETITIONS)
-        totals += np.hstack([values[:, members[block]].sum(axis=2) for block in picks])
-    return totals / len(labels)
+        sums += np.hstack([values[:, members[block]].sum(axis=2) for block in picks])
+    return sums / len(labels)
 
 
 def drivers(sources: pd.DataFrame) -> pd.DataFrame:
@@ -103,8 +103,8 @@ def drivers(sources: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def readout_partition(replicas: pd.DataFrame, totals: dict[str, float]) -> pd.DataFrame:
-    """Table 9: a column for each replica. `totals` stand in for what an archive has no rows of."""
+def readout_partition(replicas: pd.DataFrame, given: dict[str, float]) -> pd.DataFrame:
+    """Table 9, a column a replica. `given` totals stand in for rows that an archive lacks."""
     columns = {}
     for name, rows in replicas.groupby("replica"):
         counts = {kind: numbers(rows, kind).sum() for kind in ("T0", "T1", "T2", "T3")}
@@ -115,6 +115,6 @@ def readout_partition(replicas: pd.DataFrame, totals: dict[str, float]) -> pd.Da
             "T1_final_layer_sources": np.nan if np.isnan(final.sum()) else (final > 0).sum(),
             "null_replays": numbers(rows, "null_replays").sum(),
         }
-        recorded = {key: totals.get(f"replica.{name}.{key}", v) for key, v in from_rows.items()}
-        columns[name] = counts | recorded | _totals(from_replica(replicas, str(name)))
+        recorded = {key: given.get(f"replica.{name}.{key}", v) for key, v in from_rows.items()}
+        columns[name] = counts | recorded | totals(from_replica(replicas, str(name)))
     return pd.DataFrame(columns).rename_axis("measure")

@@ -16,6 +16,8 @@ from ssc_geometry.report.tables import Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from ssc_geometry.report.maps import SourceMap
+
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLORS = {
     "preserved": "#b8bec6",
@@ -52,12 +54,20 @@ class NotRun:
 
 
 @dataclass(frozen=True)
+class Gallery:
+    maps: list["SourceMap"]
+
+
+Block = str | Table | Figure | NotRun | Gallery
+
+
+@dataclass(frozen=True)
 class Section:
     """`blocks` in reading order; a string is a paragraph."""
 
     name: str
     title: str
-    blocks: list[str | Table | Figure | NotRun] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
 
 
 def not_run(study: Study, stage: str, what: str = "This stage was not run.") -> NotRun:
@@ -71,14 +81,14 @@ def command(study: Study, stage: str, *options: str) -> str:
     return shlex.join(["ssc-geometry", stage, str(study.folder), *options])
 
 
-def print_blocks(blocks: list[str | Table | Figure | NotRun], console: Console) -> None:
+def print_blocks(blocks: list[Block], console: Console) -> None:
     """Figures are left to the page."""
     for block in blocks:
         if isinstance(block, str):
             console.print(Text(block))
         elif isinstance(block, NotRun):
             console.print(Text(" ".join(filter(None, [block.reason, block.command])), "dim"))
-        elif isinstance(block, Table):
+        elif isinstance(block, Table) and not block.folded:
             _print_table(block, console)
 
 
@@ -91,5 +101,5 @@ def _print_table(table: Table, console: Console) -> None:
         grid.add_row(*map(Text, row))
     console.print(Text(f"\n{table.title}", "bold"), grid)
     if (more := len(table.frame) - _TERMINAL_ROWS) > 0:
-        console.print(Text(f"... and {more:,} more in the report.", "dim"))
+        console.print(Text(f"... and {more:,} more rows in the files.", "dim"))
     console.print()

@@ -32,6 +32,7 @@ class Table:
     columns: Mapping[str, Cell]
     note: str = ""
     labels: int = 1
+    folded: bool = False  # Detail: a page shows it on request, and the terminal leaves it out.
 
     def rows(self, limit: int | None = None) -> list[list[str]]:
         records = self.frame.iloc[:limit].to_dict("records")

@@ -1,0 +1,148 @@
+"""Two models on the same sources: any two studies, or the count-readout replicas."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ssc_geometry.analysis import paired
+from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.analysis.paired import Comparison
+from ssc_geometry.report import plots
+from ssc_geometry.report.parts import Block, Figure, Section, not_run
+from ssc_geometry.report.tables import (
+    NOT_RECORDED,
+    TOO_FEW,
+    Table,
+    cell,
+    count,
+    named,
+    plural,
+)
+
+_MEASURES = {
+    "candidates": "Neighbors",
+    "T0": "T0: spikes unchanged",
+    "T1": "T1: spikes changed, counts preserved",
+    "T1_final_layer": "Of T1: final layer changed",
+    "T1_earlier_only": "Of T1: only earlier layers changed",
+    "T2": "T2: counts changed, class preserved",
+    "T3": "T3: class changed",
+    "changed": "Neighbors that change the class",
+    "adverse": "Adverse neighbors",
+    "clean_correct": "Correct sources",
+    "vulnerable": "Vulnerable sources",
+    "robust": "Correct sources that no move changes",
+    "T1_final_layer_sources": "Sources with a final-layer T1",
+    "null_replays": "Null replays",
+}
+_COHORTS = {
+    "panel": "All sources",
+    "both_correct": "Correct in both",
+    "only_b_correct": "Correct only in B",
+    "only_a_correct": "Correct only in A",
+    "both_wrong": "Wrong in both",
+}
+_RATES = {"changed": "Class change", "adverse": "Adverse"}
+_WITHIN, _ACROSS = ["low", "high"], ["unstratified_low", "unstratified_high"]
+_DRIVERS = 4
+
+
+def measures_table(name: str, title: str, measures: pd.DataFrame) -> Table:
+    frame = measures.loc[[key for key in _MEASURES if key in measures.index]].reset_index()
+    columns = {"Measure": named("measure", _MEASURES)}
+    columns |= {model.capitalize(): count(model, NOT_RECORDED) for model in measures}
+    return Table(name, title, frame, columns)
+
+
+def _cohorts(comparison: Comparison) -> pd.DataFrame:
+    """In points, without the intervals that resampling could not widen."""
+    cohorts = comparison.cohorts.copy()
+    cohorts[["mean", *_WITHIN, *_ACROSS]] *= 100
+    cohorts.loc[cohorts["sources"] <= cohorts["labels"], _WITHIN] = np.nan
+    cohorts.loc[cohorts["sources"] < 2, _ACROSS] = np.nan
+    return cohorts
+
+
+def verdict(comparison: Comparison) -> str:
+    panel = _cohorts(comparison).loc[("panel", "changed")]
+    if not panel["sources"]:
+        return "No source has neighbors in both, so there is nothing to compare."
+    if paired.drivers(comparison.sources).empty:
+        return "Every source has the same class-change rate in A and in B."
+    side = "higher" if panel["mean"] > 0 else "lower"
+    words = f"B's class-change rate is {abs(panel['mean']):.2f} points {side} than A's"
+    low, high = panel[_ACROSS]
+    if np.isnan(low):
+        return f"{words}, on {TOO_FEW} for an interval."
+    doubt = "which includes no difference" if low <= 0 <= high else "which excludes zero"
+    return f"{words}. Resampling sources gives {low:+.2f} to {high:+.2f} for B minus A, {doubt}."
+
+
+def comparison_blocks(comparison: Comparison) -> list[Block]:
+    cohorts = _cohorts(comparison)
+    columns = {
+        "Cohort": named("cohort", _COHORTS),
+        "Rate": named("rate", _RATES),
+        "Sources": count("sources"),
+        "In A": count("count_a"),
+        "In B": count("count_b"),
+        "B minus A": cell("{mean:+.4f}"),
+        "Within labels": cell("[{low:.4f}, {high:.4f}]", TOO_FEW),
+        "Unstratified": cell("[{unstratified_low:.4f}, {unstratified_high:.4f}]", TOO_FEW),
+    }
+    note = (
+        "Percentage points, with sources weighted equally, and 95% paired bootstrap intervals. "
+        "The paper resamples within labels; with few sources in a label that is too narrow."
+    )
+    frame = cohorts.reset_index()
+    blocks: list[Block] = [Table("cohorts", "Difference by cohort", frame, columns, note, labels=2)]
+    shown = frame[frame["cohort"].isin(["panel", "both_correct"]) & (frame["sources"] > 0)]
+    if len(shown):
+        names = shown["cohort"].map(_COHORTS) + ",\n" + shown["rate"].map(_RATES).str.lower()
+        panels = [
+            partial(plots.paired_rates, comparison.sources),
+            partial(plots.paired_intervals, shown.assign(name=names)),
+        ]
+        caption = "Each source in both models (left), and the mean difference (right)."
+        blocks.insert(0, Figure("paired", caption, [*panels]))
+    return blocks + _driver_blocks(paired.drivers(comparison.sources))
+
+
+def _driver_blocks(drivers: pd.DataFrame) -> list[Block]:
+    if drivers.empty:
+        return []
+    frame = drivers.assign(points=100 * drivers["contribution"])
+    yes_no = {True: "yes", False: "no"}
+    columns = {
+        "Source": cell("{source_index}"),
+        "Correct in A": named("clean_correct_a", yes_no),
+        "Correct in B": named("clean_correct_b", yes_no),
+        "Changes in A": count("changed_a"),
+        "Changes in B": count("changed_b"),
+        "Points of the difference": cell("{points:+.4f}"),
+    }
+    blocks: list[Block] = [Table("drivers", "Sources that drive the difference", frame, columns)]
+    if len(frame) > _DRIVERS:
+        top, rest = frame["points"].iloc[:_DRIVERS], frame["points"].iloc[_DRIVERS:]
+        blocks.insert(
+            0,
+            f"The {_DRIVERS} sources that differ most contribute {top.sum():+.2f} points; the "
+            f"{plural(len(rest), 'other source')} with a difference, {rest.sum():+.2f}.",
+        )
+    return blocks
+
+
+def replicas(findings: Findings) -> Section:
+    section = Section("replicas", "Count-readout replicas")
+    if findings.readout_partition is None:
+        section.blocks.append(not_run(findings.study, "replicas"))
+        return section
+    words = "Two seeds, A and B, of a second architecture, audited in its own bins and channels."
+    for name, found in findings.replica_validation.items():
+        words += f" {name} gets {found.correct:,} of {found.n:,} right ({found.accuracy:.2%})."
+    measures = findings.readout_partition.drop("changed").dropna(how="all")
+    section.blocks.extend([words, measures_table("table_9", "Spikes, counts, decision", measures)])
+    if comparison := findings.replica_comparison:
+        section.blocks.extend([verdict(comparison), *comparison_blocks(comparison)])
+    return section

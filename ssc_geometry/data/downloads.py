@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pooch
 import requests
+from urllib3.exceptions import MaxRetryError
 
 from ssc_geometry.errors import InputError
 from ssc_geometry.progress import SILENT, Advance, Progress, ignore
@@ -65,8 +66,9 @@ def fetch(
     With no attempts, only the cache is consulted.
     """
     folder = folder or cache_folder()
-    if (folder / name).is_file() and pooch.hashes.hash_matches(str(folder / name), known_hash):
-        return folder / name
+    path = folder / name
+    if path.is_file() and pooch.hashes.hash_matches(str(path), known_hash):
+        return path
     pooch.get_logger().setLevel("WARNING")
     failures = dict.fromkeys(urls, "not tried")
     for url in urls:
@@ -78,14 +80,18 @@ def fetch(
                     downloader = pooch.HTTPDownloader(bar, chunk_size=1 << 16, timeout=timeout)
                     return Path(pooch.retrieve(url, known_hash, name, folder, None, downloader))
             except (requests.RequestException, ValueError) as error:  # ValueError: another hash.
-                failures[url], passing = _diagnose(error)
-                if not passing:
+                cause, passing = _diagnose(error)
+                # The same wrong hash twice is the server's file, not an accident of the transfer.
+                settled = isinstance(error, ValueError) and cause == failures[url]
+                failures[url] = cause
+                if settled or not passing:
                     break
     causes = "".join(f"\n  {url}: {cause}" for url, cause in failures.items())
     check = f" ({known_hash})" if known_hash else ""
+    state = "here has another hash" if path.is_file() else "is not here"
     raise InputError(
-        f"Could not download {name}.{causes}\n"
-        f"Get it another way{check} and save it as {folder / name}."
+        f"{name} {state}, and {'could not be' if attempts else 'was not'} downloaded.{causes}\n"
+        f"Get it another way{check} and save it as {path}."
     )
 
 
@@ -94,8 +100,8 @@ def _diagnose(error: Exception) -> tuple[str, bool]:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         status = error.response.status_code
         return f"the server answered {status}", status in (408, 429) or status >= 500
-    if isinstance(error, requests.exceptions.ChunkedEncodingError | requests.ReadTimeout):
-        return "the transfer stopped halfway", True
-    if isinstance(error, requests.RequestException):
+    if isinstance(error, requests.ConnectionError) and isinstance(error.args[0], MaxRetryError):
         return "no connection", False
-    return str(error), True
+    if isinstance(error, ValueError):  # Another hash; or, if requests raised it, no usable URL.
+        return str(error), not isinstance(error, requests.RequestException)
+    return "the transfer stopped halfway", True

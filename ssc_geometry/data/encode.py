@@ -1,5 +1,6 @@
 """A folder of recordings becomes an event file in SSC's layout."""
 
+import hashlib
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -47,13 +48,17 @@ def encode(
     for recording in recordings:
         check_audio(recording.path)
     groups = _by_speaker(recordings, out) if split_by_speaker else {out: recordings}
-    waiting = out.with_name(f".{out.name}.clips")
-    if not waiting.exists() and (taken := [path for path in groups if path.exists()]):
+    if taken := [path for path in groups if path.exists()]:
         raise InputError(f"{taken[0]} exists already. Remove it, or choose another name.")
+    for path in [path for path, members in groups.items() if not members]:
+        progress.note(f"No speaker falls in {path.name}, so it is not written.")
+        del groups[path]
+    waiting = out.with_name(f".{out.name}.clips")
 
-    def encode_clip(number: int) -> Path:
-        source = recordings[number].path
-        clip = waiting / f"{number}-{seed}-{sha256_file(source)}.npy"
+    def encode_clip(recording: Recording) -> Path:
+        source = recording.path
+        place = hashlib.sha256(bytes(source.relative_to(folder))).hexdigest()
+        clip = waiting / f"{place}-{seed}-{sha256_file(source)}.npy"
         if not clip.exists():
             times, units = hear(read_audio(source), seed)
             with atomic(clip) as partial, partial.open("wb") as stream:
@@ -63,25 +68,26 @@ def encode(
     names = vocabulary(recording.word for recording in recordings)
     with exclusive(waiting), progress.task("Encoding", len(recordings)) as advance:
         clips = {}
-        encoded = map_threads(encode_clip, range(len(recordings)), workers or core_count())
+        encoded = map_threads(encode_clip, recordings, workers or core_count())
         for recording, clip in zip(recordings, encoded, strict=True):
             clips[recording] = clip
             advance(1)
         for path, members in groups.items():
             write_events(
-                path,
+                waiting / path.name,
                 (np.load(clips[member]) for member in members),
                 [names.index(m.word if m.word in names else m.word.lower()) for m in members],
                 names,
                 recordings=[member.path.relative_to(folder).as_posix() for member in members],
             )
+        for path in groups:  # Only now, so that an interruption leaves no part of the splits.
+            (waiting / path.name).replace(path)
     shutil.rmtree(waiting)
     return {path: len(members) for path, members in groups.items()}
 
 
 def _by_speaker(recordings: list[Recording], out: Path) -> dict[Path, list[Recording]]:
-    groups = {
+    return {
         out.with_stem(f"{out.stem}_{split}"): [r for r in recordings if r.split == split]
         for split in SPLITS
     }
-    return {path: members for path, members in groups.items() if members}

@@ -33,6 +33,8 @@ def unpacked(path: Path) -> Iterator[Path]:
                     sink.write(chunk)
         except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise InputError(f"{path} is damaged or cut short: {error}") from error
+        except RuntimeError as error:  # A password, or a compression that zipfile lacks.
+            raise InputError(f"{path} cannot be unpacked here: {error}.") from error
         yield target
 
 

@@ -119,8 +119,11 @@ class CountReadout(nn.Module):
         self.projection = nn.Linear(width, shape.recurrent)
         self.feedback = nn.Linear(shape.recurrent, shape.recurrent, bias=False)
         self.recurrent_lif = SubtractiveLIF(shape.recurrent)
+        counted = (1 + shape.windows) * shape.recurrent
+        # Centred counts train far better. Frozen, this is a part of the linear readout.
+        self.count_norm = nn.BatchNorm1d(counted, eps=1.0, affine=False)
         self.drop = nn.Dropout(dropout)
-        self.head = nn.Linear((1 + shape.windows) * shape.recurrent, shape.classes)
+        self.head = nn.Linear(counted, shape.classes)
 
     def spikes(self, counts: Tensor) -> tuple[Tensor, Tensor]:
         """The trace: the branches' spikes and the recurrent layer's."""
@@ -140,7 +143,11 @@ class CountReadout(nn.Module):
         windows = spikes.unflatten(0, (self.shape.windows, -1)).sum(1)
         counts = torch.cat([windows.sum(0), *windows], -1)
         with torch.autocast(spikes.device.type, enabled=False):
-            return self.head(self.drop(counts))
+            return self.head(self.drop(self._standardise(counts)))
+
+    def _standardise(self, counts: Tensor) -> Tensor:
+        self.count_norm.train(self.training and len(counts) > 1)  # One input has no variance.
+        return self.count_norm(counts)
 
     def forward(self, counts: Tensor, mask: Tensor | None = None) -> Tensor:
         """The horizon is fixed, so every step counts whatever `mask` says."""

@@ -6,7 +6,7 @@ from ssc_geometry.data.binning import UNITS, Binning
 
 
 def mask(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The paper's: blank a tenth of the steps, and a band of 0 to 9 features, each half the time."""
+    """The paper's: blank a tenth of the steps, and a band of 0–9 features, each half the time."""
     counts = counts.copy()
     steps, features = counts.shape
     if rng.random() < 0.5:

@@ -43,6 +43,10 @@ class _Run:
         self.rng = np.random.default_rng(recipe.seed)
         self.recipe, self.device, self.bfloat16 = recipe, torch.device(device), bfloat16
         self.model = recipe.model(classes).to(self.device)
+        # oneDNN never returns from a bfloat16 depthwise convolution of 16 channels or fewer.
+        narrow = any(1 < getattr(module, "groups", 1) <= 16 for module in self.model.modules())
+        if narrow and bfloat16 and self.device.type == "cpu":
+            raise InputError("On a CPU, bfloat16 needs a width above 16. Train without it.")
         self.schedulers = recipe.schedulers(self.model, batches)
         self.log: list[Epoch] = []
 

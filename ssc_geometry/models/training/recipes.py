@@ -35,6 +35,10 @@ class Recipe(ABC):
     clip_norm: float | None = None
     schedule_by_batch: bool = False
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"The seed must be at least 0 and below 2^63, not {self.seed}.")
+
     @abstractmethod
     def model(self, classes: int) -> nn.Module: ...
 
@@ -82,6 +86,7 @@ class SpikeSCRRecipe(Recipe):
     dropout: float = 0.1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.shape.width % self.shape.head_size:
             raise InputError(
                 f"The width, {self.shape.width}, must be a multiple of the head size, "

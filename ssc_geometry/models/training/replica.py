@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.optim import AdamW
+from torch.optim import AdamW, Muon
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from ssc_geometry.data.binning import pad
@@ -18,8 +18,8 @@ from ssc_geometry.models.count_readout import ARCHITECTURE, CountReadout, Replic
 from ssc_geometry.models.training import augment
 from ssc_geometry.models.training.recipes import Recipe, warm_then_decay
 
-# The readout sees counts of up to 100 where the other layers see spikes, so it must move less.
-_READOUT_SCALE = 0.1
+# A branch unit has thousands of inputs that rise and fall together, so its weights must move less.
+_BRANCH_SCALE = 0.2
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ReplicaRecipe(Recipe):
     clip_norm: float | None = 1.0
     schedule_by_batch: bool = True
     shape: ReplicaShape = field(default_factory=ReplicaShape)
-    dropout: float = 0.1
+    dropout: float = 0.2
     rate_penalty: float = 2.0
 
     def model(self, classes: int) -> CountReadout:
@@ -43,14 +43,19 @@ class ReplicaRecipe(Recipe):
 
     def schedulers(self, model: nn.Module, batches: int) -> list[LRScheduler]:
         named = dict(model.named_parameters())
-        readout = named.pop("head.weight")
+        rate, decay = self.learning_rate, self.weight_decay
+        matrices = [named.pop("projection.weight"), named.pop("feedback.weight")]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in named.values() if p.ndim > 1]},
-            {"params": [readout], "lr": self.learning_rate * _READOUT_SCALE},
             {"params": [p for p in named.values() if p.ndim == 1], "weight_decay": 0.0},
+            {"params": [p for p in named.values() if p.ndim == 2], "lr": rate / 2},
+            {"params": [p for p in named.values() if p.ndim == 3], "lr": rate * _BRANCH_SCALE},
         ]
-        optimiser = AdamW(groups, self.learning_rate, weight_decay=self.weight_decay, fused=True)
-        return [LambdaLR(optimiser, partial(warm_then_decay, steps=self.epochs * batches))]
+        optimisers = [
+            Muon(matrices, rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
+            AdamW(groups, rate, weight_decay=decay, fused=True),
+        ]
+        factor = partial(warm_then_decay, steps=self.epochs * batches)
+        return [LambdaLR(optimiser, factor) for optimiser in optimisers]
 
     def example(
         self, data: EventFile, index: int, epoch: int, rng: np.random.Generator

@@ -56,7 +56,7 @@ def outcome_partition(sources: pd.DataFrame) -> pd.DataFrame:
     parts_by_source = [sources[f"{name}_unique"] for name in CHANGES]
     changed = sum(parts_by_source)
     by_source = [sources["unique_candidates"] - changed, changed, *parts_by_source]
-    columns["sources"] = [int((counts > 0).sum()) for counts in by_source]
+    columns["sources"] = [np.count_nonzero(each) for each in by_source]
     return pd.DataFrame(columns, pd.Index(["preserved", "changed", *CHANGES], name="outcome"))
 
 

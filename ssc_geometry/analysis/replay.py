@@ -100,4 +100,5 @@ def pair_maps(parts: Iterable[tuple[pa.Table, pa.Table]]) -> Pairing:
     for a, b in parts:
         same = (pc.equal(a[name], b[name]) for name in ("candidate_prediction", "transition_code"))
         totals += [len(a), *(pc.sum(flags).as_py() for flags in same)]
-    return Pairing(*totals.tolist())
+    candidates, same_label, same_type = totals.tolist()
+    return Pairing(candidates, same_label, same_type)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import hypergeom
+from scipy.special import gammaln
 
 from ssc_geometry.analysis.census import correct_sources, numbers
 from ssc_geometry.analysis.statistics import ratio
@@ -65,8 +65,12 @@ def detection_probability(
     candidates: np.ndarray, adverse: np.ndarray, draws: np.ndarray
 ) -> np.ndarray:
     """Chance that `draws` distinct uniform moves include an adverse one (Eq. 8)."""
-    missed = hypergeom.logpmf(0, candidates, adverse, np.minimum(draws, candidates))
-    return np.where((draws > 0) & (adverse > 0), -np.expm1(missed), 0.0)
+    draws = np.minimum(draws, candidates)
+
+    def log_sequences(pool: np.ndarray) -> np.ndarray:
+        return gammaln(pool + 1) - gammaln(pool - draws + 1)  # -inf if the pool is too small.
+
+    return 1 - np.exp(log_sequences(candidates - adverse) - log_sequences(candidates))
 
 
 def allocate(capacity: np.ndarray, weights: np.ndarray, budget: int) -> np.ndarray:

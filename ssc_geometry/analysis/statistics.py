@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import factorial, nan
 
 import numpy as np
-from scipy import stats
+from scipy.special import betaincinv  # scipy.stats would add seconds to every start.
 
 REPETITIONS = 10_000
 # With fewer contrasts, even a unanimous sign has a two-sided p above 0.05.
@@ -92,8 +92,9 @@ def binomial_interval(hits: int, trials: int) -> Interval:
     """Clopper and Pearson's exact 95 % interval."""
     if not trials:
         return NO_INTERVAL
-    interval = stats.binomtest(hits, trials).proportion_ci()
-    return float(interval.low), float(interval.high)
+    low = betaincinv(hits, trials - hits + 1, 0.025) if hits else 0
+    high = betaincinv(hits + 1, trials - hits, 0.975) if hits < trials else 1
+    return float(low), float(high)
 
 
 def sign_flip(contrasts: np.ndarray, seed: int) -> Contrast:
@@ -113,15 +114,17 @@ def sign_flip(contrasts: np.ndarray, seed: int) -> Contrast:
 
 def benjamini_hochberg(p: np.ndarray) -> np.ndarray:
     """The q values of one family. A test that could not be made (NaN) is no part of it."""
-    q, made = np.full(len(p), nan), np.isfinite(p)
-    if made.any():
-        q[made] = stats.false_discovery_control(p[made])
+    q, tests = np.full(len(p), nan), np.isfinite(p).sum()
+    descending = np.argsort(p)[:tests][::-1]
+    q[descending] = np.minimum.accumulate(tests * p[descending] / np.arange(tests, 0, -1))
     return q
 
 
 def centered_ranks(values: np.ndarray) -> np.ndarray:
     """Average ranks about their mean: multiples of a half, so their products sum exactly."""
-    return stats.rankdata(values) - (len(values) + 1) / 2
+    _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = (ties.cumsum() - (ties + len(values)) / 2)[place]
+    return np.where(np.isnan(values), nan, ranks)
 
 
 def rank_correlation(x: np.ndarray, y: np.ndarray) -> float:

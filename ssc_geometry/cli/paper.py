@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
     study, setting = _records(options, terminal), Setting.read()
     findings = Findings(study, setting.budgets)
-    write_sections(findings, options.out, terminal)
+    write_sections(findings, options.out, terminal, figure_prefix="figure_")
     results = check.check_values(findings, setting)
     check.write_values(results, options.out / "values.csv")
     print_blocks([table for table in _tables(results) if len(table.frame)], terminal.console)

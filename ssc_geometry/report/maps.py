@@ -191,7 +191,7 @@ def save_map(study: Study, source_index: int, path: Path) -> None:
             Patch(color=COLORS[name], label=f"{OUTCOMES[name]} move") for name in drawn.outcomes
         ]
         if ring := drawn.witness:
-            look = {"mfc": "none", "ms": 13, "mew": 1.6, "label": "Witness", "clip_on": False}
+            look: dict = {"mfc": "none", "ms": 13, "mew": 1.6, "label": "Witness", "clip_on": False}
             key += axes.plot(ring.x, ring.y, "ko", transform=axes.transAxes, **look)
         axes.legend(handles=key, loc="upper right", frameon=True)
         axes.set_title(f"{drawn.title}. {drawn.summary}", pad=24)

@@ -32,23 +32,25 @@ SECTIONS = (
 _FILES = ("csv", "md", "tex", "png", "pdf")
 
 
-def write_sections(findings: Findings, folder: Path, progress: Progress) -> list[Section]:
-    """Analyse a study, and write each table and figure into `folder`, which is theirs alone."""
+def write_sections(
+    findings: Findings, folder: Path, progress: Progress, figure_prefix: str = ""
+) -> list[Section]:
+    """Analyse a study. Write its tables, and the figures whose names have the prefix."""
     sections, written = [], set()
     with progress.task("Analysis", len(SECTIONS)) as advance:
         for build in SECTIONS:
             sections.append(build(findings))
-            written |= write_files(sections[-1], folder)
+            written |= write_files(sections[-1], folder, figure_prefix)
             advance(1)
     remove_stale(folder, written)
     return sections
 
 
-def write_files(section: Section, folder: Path) -> set[str]:
+def write_files(section: Section, folder: Path, figure_prefix: str = "") -> set[str]:
     for block in section.blocks:
         if isinstance(block, Table):
             block.write(folder)
-        elif isinstance(block, Figure):
+        elif isinstance(block, Figure) and block.name.startswith(figure_prefix):
             figures.write_figure(block, folder)
     return {block.name for block in section.blocks if isinstance(block, Table | Figure)}
 

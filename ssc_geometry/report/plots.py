@@ -24,8 +24,13 @@ def _short(names: Sequence[str], length: int = 16) -> list[str]:
     return [name if len(name) <= length else f"…{name[1 - length :]}" for name in names]
 
 
-def _whole_ticks(axes: Axes, axis: str) -> None:
-    getattr(axes, f"{axis}axis").get_major_locator().set_params(integer=True)
+def _rate_scale(axes: Axes, axis: str) -> None:
+    """Percent on a logarithmic scale that keeps a place for zero."""
+    getattr(axes, f"set_{axis}scale")("symlog", linthresh=0.01, linscale=0.5)
+    ticks = [0, 0.01, 0.1, 1, 10, 100]
+    getattr(axes, f"set_{axis}ticks")(ticks, map(str, ticks))
+    getattr(axes, f"set_{axis}lim")(-0.004, 160)
+    axes.minorticks_off()
 
 
 def _share_bars(partition: pd.DataFrame, outcomes: list[str], suffix: str, axes: Axes) -> None:
@@ -38,20 +43,21 @@ def _share_bars(partition: pd.DataFrame, outcomes: list[str], suffix: str, axes:
         bars = axes.barh(places, shares, 0.9 * height, color=colors, alpha=1 - 0.45 * offset)
         labels = [f"{share:.1f}% {weightings[name].lower()}" for share in shares]
         axes.bar_label(bars, labels, padding=4, fontsize=8.5)
-    axes.set_yticks(range(len(outcomes)), [OUTCOMES[name] for name in outcomes])
+    axes.set_yticks(range(len(outcomes)), [name.capitalize() for name in outcomes])
     axes.set(xlim=(0, 165), xticks=range(0, 101, 25))
+    axes.set_xlabel("Share (%)", x=0.3)
     axes.spines["bottom"].set_bounds(0, 100)
     axes.invert_yaxis()
 
 
 def preserved_shares(partition: pd.DataFrame, axes: Axes) -> None:
     _share_bars(partition, ["preserved", "changed"], "share", axes)
-    axes.set(title="All neighbors", xlabel="Share (%)")
+    axes.set_title("All neighbors")
 
 
 def change_shares(partition: pd.DataFrame, axes: Axes) -> None:
     _share_bars(partition, list(_MARKERS), "of_changed", axes)
-    axes.set(title="Neighbors that change the class", xlabel="Share (%)")
+    axes.set_title("Neighbors that change the class")
 
 
 def margin_scatter(correct: pd.DataFrame, axes: Axes) -> None:
@@ -62,10 +68,8 @@ def margin_scatter(correct: pd.DataFrame, axes: Axes) -> None:
     ]:
         points = rows["clean_margin"], 100 * rows["adverse_rate"]
         axes.scatter(*points, 26, color, marker=marker, alpha=0.8, label=f"{label} ({len(rows):,})")
-    axes.set_yscale("symlog", linthresh=0.01, linscale=0.5)
-    axes.set_yticks([0, 0.01, 0.1, 1, 10, 100], ["0", "0.01", "0.1", "1", "10", "100"])
-    axes.set(title="Margin and adverse rate", xlabel="Clean margin", ylim=(-0.004, 160))
-    axes.set_ylabel("Adverse rate (%)")
+    _rate_scale(axes, "y")
+    axes.set(title="Margin and adverse rate", xlabel="Clean margin", ylabel="Adverse rate (%)")
     axes.legend(loc="upper right")
 
 
@@ -87,12 +91,13 @@ def discovery(curve: pd.DataFrame, names: Mapping[str, str], title: str, axes: A
     """The first of `names` is the baseline."""
     styles = zip(names.items(), _LINES, cycle(["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]))
     for (policy, name), color, dashes in styles:
-        axes.plot(curve.index, curve[policy], color=color, linestyle=dashes, label=name)
+        steps = "steps-post" if curve[policy].dtype.kind == "i" else "default"  # Actual counts.
+        axes.plot(curve[policy], color=color, linestyle=dashes, drawstyle=steps, label=name)
     axes.set(title=title, xscale="log", xlabel="Queries in all", ylabel="Sources found")
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.xaxis.set_minor_formatter("")
+    axes.minorticks_off()
     axes.set_ylim(bottom=0)
-    _whole_ticks(axes, "y")
+    axes.locator_params("y", integer=True)
     axes.legend(loc="best")
 
 
@@ -103,8 +108,8 @@ def _boundary_ticks(names: Sequence[str], axes: Axes) -> None:
 
 def trace_contrasts(contrasts: pd.DataFrame, boundaries: Sequence[str], axes: Axes) -> None:
     for outcome, rows in contrasts.reset_index().groupby("outcome"):
-        style = {"color": COLORS[outcome], "marker": _MARKERS[outcome], "label": OUTCOMES[outcome]}
-        axes.plot(rows["boundary"], rows["mean"], **style)
+        shape, color = f"{_MARKERS[outcome]}-", COLORS[outcome]
+        axes.plot(rows["boundary"], rows["mean"], shape, color=color, label=OUTCOMES[outcome])
     axes.axhline(0, color=_GREY, linewidth=0.8)
     _boundary_ticks(boundaries, axes)
     axes.set(title="Change beyond preserved neighbors", ylabel="Excess relative L2 change")
@@ -148,11 +153,9 @@ def paired_rates(sources: pd.DataFrame, axes: Axes) -> None:
     axes.plot([0, 100], [0, 100], color=_GREY, linewidth=0.8)
     axes.scatter(a[both], b[both], 24, COLORS["corrective"], alpha=0.8, label="Correct in both")
     axes.scatter(a[~both], b[~both], 24, COLORS["adverse"], marker="x", label="Others")
-    for scale, ticks in [(axes.set_xscale, axes.set_xticks), (axes.set_yscale, axes.set_yticks)]:
-        scale("symlog", linthresh=0.01, linscale=0.5)
-        ticks([0, 0.01, 0.1, 1, 10, 100], ["0", "0.01", "0.1", "1", "10", "100"])
+    _rate_scale(axes, "x")
+    _rate_scale(axes, "y")
     axes.set(title="Class-change rate of each source", xlabel="A (%)", ylabel="B (%)")
-    axes.set(xlim=(-0.004, 160), ylim=(-0.004, 160))
     axes.legend(loc="best", frameon=True)
 
 
@@ -164,7 +167,7 @@ def paired_intervals(cohorts: pd.DataFrame, axes: Axes) -> None:
         (0.12, "unstratified_", COLORS["adverse"], "dashed", "Unstratified"),
     ]:
         ends = cohorts[f"{prefix}low"], cohorts[f"{prefix}high"]
-        axes.hlines(places + shift, *ends, color, dashes, label=label, linewidth=2)
+        axes.hlines(places + shift, *ends, color, linestyle=dashes, label=label, linewidth=2)
         axes.plot(cohorts["mean"], places + shift, "o", color=color, ms=4)
     axes.axvline(0, color=_GREY, linewidth=0.8)
     axes.set_yticks(places, cohorts["name"])

@@ -69,7 +69,7 @@ def controls(study: Study, root: Path) -> None:
     }
     for file, keys in files.items():
         if keys.keys() <= present:
-            arrays = {}
+            arrays: Arrays = {}
             for condition, key in keys.items():
                 run = _run(study, name, condition=condition)
                 arrays |= {f"{key}_{part}": run.pop(part) for part in ("scores", "prediction")}

@@ -109,7 +109,9 @@ def inputs(archive: Archive, writer: StudyWriter) -> None:
         return {"source_index": source, "label": label, **shape, "counts": counts.reshape(1, -1)}
 
     with archive.arrays(layout.INPUTS) as arrays:
-        _write(writer, "inputs", (part(*row, arrays[layout.input_key(row[0])]) for row in panel))
+        _write(
+            writer, "inputs", (part(i, label, arrays[layout.input_key(i)]) for i, label in panel)
+        )
 
 
 def candidates(archive: Archive, writer: StudyWriter) -> None:

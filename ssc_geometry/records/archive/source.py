@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pyarrow import csv
 
 from ssc_geometry.data.unpack import MAX_EXPANSION, MAX_UNPACKED_BYTES
 from ssc_geometry.errors import CheckError, InputError
@@ -70,7 +71,8 @@ class Archive:
     @contextmanager
     def frame(self, name: str) -> Iterator[pd.DataFrame]:
         with self.reading(name) as path:
-            yield pd.read_csv(path, float_precision="round_trip")
+            text = csv.ConvertOptions(column_types={"input_array_sha256": "string"})
+            yield csv.read_csv(path, convert_options=text).to_pandas()
 
     @contextmanager
     def json(self, name: str) -> Iterator[Any]:

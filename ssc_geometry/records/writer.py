@@ -54,8 +54,10 @@ class TableWriter:
         table = build_table(self.name, columns)
         # The manifest learns of a part only at the end. Until then the part vouches for itself.
         table = table.replace_schema_metadata({_OWN_HASH: canonical_sha256([table])})
+        # Floats seldom repeat: a dictionary of them is slow to build, and saves nothing.
+        repeating = [field.name for field in table.schema if "float" not in str(field.type)]
         with atomic(self._path(part)) as partial, partial.open("wb") as stream:
-            pq.write_table(table, stream, compression="zstd", store_schema=True)
+            pq.write_table(table, stream, compression="zstd", use_dictionary=repeating)
 
     def finish(self) -> None:
         """Bind the parts in the manifest, which makes the table visible to readers."""
@@ -97,6 +99,14 @@ class StudyWriter:
                 "Repeat the options that made it, or choose another folder."
             )
         return TableWriter(self, name)
+
+    def free_name(self, name: str, **attributes: Any) -> str:
+        """`name`, or if a table with other attributes has it, `name` and what is different."""
+        taken = (
+            self.manifest.tables[name].attributes if name in self.manifest.tables else attributes
+        )
+        differences = [str(v)[:12] for key, v in attributes.items() if taken.get(key) != v]
+        return "-".join([name, *differences])
 
     def put(
         self,

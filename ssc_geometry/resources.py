@@ -8,3 +8,6 @@ _PACKAGE = Path(__file__).parent
 # a release archive they lie beside the package.
 ROOT = _PACKAGE / "_capsule" if (_PACKAGE / "_capsule").is_dir() else _PACKAGE.parent
 BUNDLED = _PACKAGE / "bundled"
+BUNDLED_MODEL = BUNDLED / "spikescr_13_words.pt"
+BUNDLED_DATA = BUNDLED / "speech_valid.h5"
+BUNDLED_STUDY = ROOT / "records" / "bundled"

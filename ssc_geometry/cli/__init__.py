@@ -25,13 +25,15 @@ COMMANDS = {
     "verify": "check a study, or the whole capsule, against its hashes",
     "paper": "check the paper's printed values against the author's records",
     "export": "write a study in the layout of the author's archive",
+    "compact": "write the small form of a study, which still replays and reports",
     "encode": "turn a folder of recordings into an event file",
     "train": "train a classifier on event files",
     "data": "download SSC or SHD",
 }
 
 _EXTRAS = {"torch": "audit", "spikingjelly": "audit", "numba": "audit", "soundfile": "audio"}
-_EXTRAS |= {"dask": "cluster", "distributed": "cluster"}
+_EXTRAS |= {"dask": "cluster", "distributed": "cluster", "cloudpickle": "cluster"}
+_EXTRAS |= {"triton": "cuda"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -60,12 +60,12 @@ class EventFile:
             times, units = np.asarray(self._times[index]), np.asarray(self._units[index])
         except OSError as error:
             raise InputError(f"{self.path}, utterance {index}, is damaged: {error}") from error
-        if fault := _fault(times, units, self.binning):
+        if fault := events_fault(times, units, self.binning):
             raise InputError(f"{self.path}, utterance {index}: {fault}")
         return times, units
 
 
-def _fault(times: np.ndarray, units: np.ndarray, binning: Binning) -> str | None:
+def events_fault(times: np.ndarray, units: np.ndarray, binning: Binning) -> str | None:
     if times.ndim != 1 or units.ndim != 1 or times.dtype.kind not in "fiu":
         return "times and units must each be a row of numbers."
     if len(times) != len(units):

@@ -55,12 +55,18 @@ class Moves:
         """[n,4]: the origin's bin and feature, then the destination's."""
         return np.stack([self.from_bin, self.feature, self.to_bin, self.to_feature], axis=1)
 
+    def edits(self) -> np.ndarray:
+        """Four rows, with a column for each cell that changes: move, bin, feature, and ±1."""
+        move, one = np.arange(len(self)), np.ones(len(self), np.int64)
+        taken = [move, self.from_bin, self.feature, -one]
+        edits = np.concatenate([taken, [move, self.to_bin, self.to_feature, one]], axis=1)
+        return edits[:, edits[1] != NOWHERE]
+
     def apply(self, counts: np.ndarray) -> np.ndarray:
         """The neighbors themselves, as float32 [n,T,F]."""
         neighbors = np.repeat(counts.astype(np.float32)[None], len(self), axis=0)
-        rows = np.arange(len(self))
-        neighbors[rows, self.from_bin, self.feature] -= self.from_bin != NOWHERE
-        neighbors[rows, self.to_bin, self.to_feature] += self.to_bin != NOWHERE
+        rows, bins, features, amounts = self.edits()
+        neighbors[rows, bins, features] += amounts
         return neighbors
 
 
@@ -139,3 +145,17 @@ def named(name: str) -> Neighborhood:
             f"{name!r} is not a neighborhood. Choose {', '.join(_NAMED)}, or shift:K for K bins."
         )
     return _NAMED[name]
+
+
+def is_built_in(neighborhood: Neighborhood) -> bool:
+    """Whether its name alone says what its moves are."""
+    function = getattr(neighborhood.enumerate, "func", neighborhood.enumerate)
+    return function in (_shifts, _deletions, _insertions)
+
+
+def as_neighborhood(given: str | Neighborhood | Callable[[np.ndarray], Moves]) -> Neighborhood:
+    if isinstance(given, str):
+        return named(given)
+    if isinstance(given, Neighborhood):
+        return given
+    return Neighborhood(getattr(given, "__name__", "custom"), given)

@@ -25,6 +25,7 @@ def draw_panel(labels: np.ndarray, size: int, seed: int = PAPER_SEED) -> list[in
 
 
 def fill_panel(panel: list[int], available: int, size: int, seed: int = PAPER_SEED) -> list[int]:
-    """The panel, and a seeded draw of other indices up to `size` in all, in ascending order."""
-    others = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(available), panel))
-    return sorted([*panel, *others.tolist()][:size])
+    """Up to `size` indices, ascending: the panel first, then a seeded draw of the others."""
+    shuffled = np.random.default_rng(seed).permutation(available)
+    panel_first = shuffled[np.argsort(~np.isin(shuffled, panel), kind="stable")]
+    return sorted(panel_first[:size].tolist())

@@ -22,6 +22,11 @@ def choose_device(name: str | None) -> str:
     return name
 
 
+def every_device(name: str) -> list[str]:
+    """`cuda` stands for all the GPUs that this process may see."""
+    return [f"cuda:{i}" for i in range(torch.cuda.device_count())] if name == "cuda" else [name]
+
+
 @contextmanager
 def canonical_torch(threads: int = 1) -> Iterator[None]:
     """The paper's settings (§3.11): no TF32, and the same algorithm on every call.

@@ -13,6 +13,7 @@ from ssc_geometry import __version__
 from ssc_geometry.errors import InputError
 from ssc_geometry.files import sha256_file, write_json
 from ssc_geometry.records.schemas import FORMAT_VERSION
+from ssc_geometry.resources import BUNDLED
 
 MANIFEST = "manifest.json"
 _LIBRARIES = ("numpy", "pyarrow", "torch", "spikingjelly", "numba", "triton")
@@ -45,7 +46,9 @@ class Binding:
 
     @classmethod
     def of_file(cls, path: Path, **details: Any) -> Self:
-        return cls(path.name, sha256_file(path), str(path.resolve()), details)
+        bundled = path.resolve().parent == BUNDLED.resolve()  # Found by name, wherever installed.
+        place = path.name if bundled else str(path.resolve())
+        return cls(path.name, sha256_file(path), place, details)
 
 
 @dataclass

@@ -5,7 +5,7 @@ has only what its origin gives. A table that comes in variants, such as one repl
 and device, is named after its kind, a hyphen, and the variant.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -156,6 +156,12 @@ def build_table(table: str, columns: Mapping[str, Any]) -> pa.Table:
         elif name in columns:
             arrays[name] = _array(columns[name], kind)
     return pa.table(arrays)
+
+
+def table_of_rows(table: str, rows: Sequence[Sequence[Any]]) -> pa.Table:
+    """Rows that each hold every column, in the schema's order. There may be none."""
+    names = SCHEMAS[kind_of(table)]
+    return build_table(table, {name: [row[i] for row in rows] for i, name in enumerate(names)})
 
 
 def _array(values: Any, kind: pa.DataType) -> pa.Array:

@@ -74,7 +74,7 @@ class Study:
     def by_source(
         self, name: str, columns: Sequence[str] | None = None
     ) -> Iterator[tuple[int, pa.Table]]:
-        """Each source's rows in stored order, holding one file at a time. Empty ones are skipped."""
+        """Each source's rows in stored order, one file at a time. Empty ones are skipped."""
         wanted = columns and list(dict.fromkeys(["source_index", *columns]))
         for path in self.files(name):
             part = pq.ParquetFile(path).read(wanted)

@@ -98,4 +98,5 @@ def _table_faults(folder: Path, entry: TableEntry) -> Iterator[str]:
             yield f"{folder.name} cannot be read: {error}"
             return
         if values != entry.canonical_sha256:
-            yield f"{folder.name}'s values hash to {values}; the manifest has {entry.canonical_sha256}."
+            bound = entry.canonical_sha256
+            yield f"{folder.name}'s values hash to {values}; the manifest has {bound}."

@@ -1,0 +1,112 @@
+"""The exact arithmetic on a GPU: int8 products on tensor cores, and fused scans over time.
+
+Each weight is split into four signed 8-bit limbs. Products of int8 accumulate in int32, so the
+sums are exact by construction, and TF32 never comes into it. What is not overridden here is the
+definition's own torch code.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ssc_geometry.data.neighborhoods import Moves
+from ssc_geometry.engines.exact.cuda import scans
+from ssc_geometry.engines.exact.definition import Dense
+from ssc_geometry.engines.exact.probe import ExactProbe
+from ssc_geometry.engines.exact.weights import Affine, Network, kept_with_part
+from ssc_geometry.engines.protocol import Evaluation
+
+Result = TypeVar("Result")
+
+_TILE = 32  # cuBLAS takes int8 matrices only in whole tiles.
+_LARGEST_BATCH = 2048
+
+
+class Limbs(Dense):
+    def __init__(self, network: Network, counts: np.ndarray, device: str) -> None:
+        super().__init__(network, counts, device)
+        if self.counts.is_cuda:
+            free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+            self.batch = batch_for(network, len(counts), free - torch.cuda.memory_allocated(device))
+
+    def lif(self, currents: Tensor) -> Tensor:
+        currents = currents.contiguous()
+        return scans.launch(scans.fire, currents.shape, currents)
+
+    def currents(self, layer: Affine, x: Tensor) -> Tensor:
+        _, bias, scale = _integers(layer, self.device)
+        limbs = self._products(layer, x)[:, : scans.LIMBS * len(bias)].unflatten(
+            1, (scans.LIMBS, -1)
+        )
+        sums = bias + sum(limbs[:, i] << 8 * i for i in range(scans.LIMBS))
+        return (sums.float() * scale).unflatten(0, x.shape[:2])
+
+    def unit(self, layer: Affine, x: Tensor) -> Tensor:
+        _, bias, scale = _integers(layer, self.device)
+        limbs, shape = self._products(layer, x), (*x.shape[:2], len(bias))
+        return scans.launch(scans.fire_limbs, shape, limbs, bias, scale, limbs.stride(0), len(bias))
+
+    def depthwise(self, layer: Affine, x: Tensor) -> Tensor:
+        weights = _integers(layer, self.device)
+        sizes = len(layer.weight), x.shape[2]
+        return scans.launch(scans.fire_depthwise, x.shape, x.contiguous(), *weights, *sizes)
+
+    def _products(self, layer: Affine, x: Tensor) -> Tensor:
+        """int32 [T·B, limb·output], with spare columns at the end."""
+        rows = x.flatten(0, 1)
+        return torch._int_mm(_tiled(rows), _limbs(layer, self.device).T)[: len(rows)]
+
+
+class ShrinkingProbe(ExactProbe):
+    """When memory runs out, halve the batch and go on. No result depends on the batch."""
+
+    def __init__(self, arithmetic: Dense) -> None:
+        super().__init__(arithmetic)
+        self._dense = arithmetic
+
+    def evaluate(self, moves: Moves, traces: bool = False) -> Evaluation:
+        return self._retry(partial(super().evaluate, moves, traces))
+
+    def replace(self, moves: Moves) -> np.ndarray:
+        return self._retry(partial(super().replace, moves))
+
+    def _retry(self, run: Callable[[], Result]) -> Result:
+        while self._dense.batch:
+            try:
+                return run()
+            except torch.OutOfMemoryError:
+                self._dense.batch //= 2
+        raise MemoryError("The GPU has no memory for even one candidate. Use --device cpu")
+
+
+def batch_for(network: Network, steps: int, free_bytes: int) -> int:
+    """As many candidates as fill half the free memory, going by the widest parts' temporaries."""
+    shape = network.shape
+    each = steps * (20 * shape.hidden + 100 * shape.width + 64 * (shape.features + shape.classes))
+    return max(1, min(_LARGEST_BATCH, free_bytes // 2 // each))
+
+
+def _tiled(matrix: Tensor) -> Tensor:
+    rows, columns = (-size % _TILE for size in matrix.shape)
+    return (pad(matrix, (0, columns, 0, rows)) if rows or columns else matrix).contiguous()
+
+
+@kept_with_part
+def _limbs(layer: Affine, device: str) -> Tensor:
+    """int8 [limb·output, input], such that a weight is the sum of limb i times 256^i."""
+    rest, limbs = layer.weight.T, []
+    for _ in range(scans.LIMBS):
+        limbs.append(rest.astype(np.int8))
+        rest = (rest - limbs[-1]) >> 8
+    return _tiled(torch.from_numpy(np.concatenate(limbs))).to(device)
+
+
+@kept_with_part
+def _integers(layer: Affine, device: str) -> tuple[Tensor, Tensor, Tensor]:
+    weight, bias, scale = (torch.from_numpy(x).to(device) for x in vars(layer).values())
+    return weight.int(), bias.int(), scale

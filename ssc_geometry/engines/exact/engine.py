@@ -1,0 +1,55 @@
+"""Choose the kernels for a device, and hold them to the definition."""
+
+import numpy as np
+
+from ssc_geometry.data.neighborhoods import Moves
+from ssc_geometry.engines.exact.definition import Dense
+from ssc_geometry.engines.exact.kernels import Sparse
+from ssc_geometry.engines.exact.probe import ExactProbe
+from ssc_geometry.engines.exact.weights import quantise
+from ssc_geometry.errors import CheckError
+from ssc_geometry.models.spikescr import SpikeSCR
+
+_GUARDED_MOVES = 5
+
+
+class ExactEngine:
+    """With `dense`, the definition itself runs: the same records, many times slower."""
+
+    name = "exact"
+
+    def __init__(self, model: SpikeSCR, device: str = "cpu", dense: bool = False) -> None:
+        self.network, self.device, self.dense = quantise(model), device, dense
+        self.boundaries = list(model.shape.boundaries)
+        self.control_boundaries = model.shape.control_boundaries
+
+    def open(self, counts: np.ndarray) -> ExactProbe:
+        if self.dense:
+            return ExactProbe(Dense(self.network, counts, self.device))
+        if self.device == "cpu":
+            return ExactProbe(Sparse(self.network, counts))
+        from ssc_geometry.engines.exact.cuda import Limbs, ShrinkingProbe
+
+        return ShrinkingProbe(Limbs(self.network, counts, self.device))
+
+    def guard(self, counts: np.ndarray, moves: Moves) -> None:
+        """Compare a few candidates with the definition, as the CPU computes it."""
+        sample = moves[:: len(moves) // _GUARDED_MOVES + 1]
+
+        def bits(probe: ExactProbe) -> list[bytes]:
+            found = vars(probe.evaluate(sample, traces=True)).values() if len(sample) else []
+            return [values.tobytes() for values in (probe.clean_scores, *found)]
+
+        if bits(self.open(counts)) != bits(ExactProbe(Dense(self.network, counts))):
+            way_out = "Use --device cpu" if self.dense else "Add --dense to run the definition"
+            raise CheckError(
+                f"On this {self.device} the exact engine differs from its dense definition, so it "
+                f"wrote no results. {way_out}, and please report the hardware."
+            )
+
+    def threads(self, workers: int) -> int:
+        return workers if self.device == "cpu" else 1
+
+    def chunk(self, steps: int) -> int:
+        """A core gets about a second's work, within which moves can share theirs."""
+        return max(64, min(512, 200_000 // steps)) if self.device == "cpu" else 16_384

@@ -1,0 +1,26 @@
+"""One step of a vector of neurons, and how kernels are compiled."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from ssc_geometry.engines.exact.kernels.simd import convert, where
+
+PANEL = 64  # Kernels take channels this many at a time, so widths are padded with silent ones.
+
+kernel = njit(cache=True, nogil=True, error_model="numpy")
+inlined = njit(inline="always")
+
+# A membrane that gets no current halves until it is subnormal, which some processors take a
+# hundred times longer over. This trickle holds it at 2⁻¹¹⁹. It changes no spike: any other current
+# is at least 2⁻⁶³, and rounding then loses both the trickle and a membrane small enough to feel it.
+_TRICKLE = np.float32(2.0**-120)
+
+
+@inlined
+def step(membrane: Any, current: Any) -> tuple[Any, Any]:
+    """The next membranes, and the spikes as int8."""
+    charged = membrane * 0.5 + (current + _TRICKLE)
+    quiet = charged < 1
+    return where(quiet, charged, 0), convert(charged >= 1, np.int8)

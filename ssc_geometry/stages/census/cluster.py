@@ -1,0 +1,100 @@
+"""Spread sources over a dask.distributed cluster.
+
+The model goes out once, each source travels with its task, and records come back the same way, so
+no disk is shared. The scheduler gives a dead worker's sources to another.
+"""
+
+import logging
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from itertools import islice
+from typing import Any
+from uuid import uuid4
+
+import cloudpickle
+from distributed import Client, KilledWorker, WorkerPlugin, as_completed, get_worker
+
+from ssc_geometry.data.corpus import Source
+from ssc_geometry.errors import InputError
+from ssc_geometry.models.devices import canonical_torch, choose_device
+from ssc_geometry.progress import Progress
+from ssc_geometry.records.manifest import code_sha256
+from ssc_geometry.stages.census.survey import Records, Surveyor
+
+_CONNECT_SECONDS = 10
+
+Build = Callable[[list[str]], Surveyor]
+
+
+class _Equipment(WorkerPlugin):
+    """The scheduler gives this to every worker, also to one that joins later."""
+
+    def __init__(self, build: Build, device: str | None) -> None:
+        self._build, self._device, self._code = cloudpickle.dumps(build), device, code_sha256()
+
+    def setup(self, worker: Any) -> None:
+        self._own, self._settings = threading.local(), ExitStack()
+        self._settings.enter_context(canonical_torch())
+
+    def teardown(self, worker: Any) -> None:
+        self._settings.close()
+
+    def surveyor(self) -> Surveyor:
+        """Models hold state while they run, so each of a worker's threads gets its own."""
+        if not hasattr(self._own, "surveyor"):
+            if code_sha256() != self._code:
+                raise InputError("A worker has another version of ssc-geometry than this machine.")
+            try:
+                build = pickle.loads(self._build)
+            except ImportError as error:
+                raise InputError(f"A worker cannot import the model's code: {error}.") from None
+            self._own.surveyor = build([choose_device(self._device)])
+        return self._own.surveyor
+
+
+def _survey_one(equipment: str, rank: int, source: Source) -> tuple[int, Records]:
+    plugin: Any = get_worker().plugins[equipment]
+    (result,) = plugin.surveyor().survey([(rank, source)])
+    return result
+
+
+def survey_on_cluster(
+    address: str,
+    build: Build,
+    device: str | None,
+    ranked: Iterable[tuple[int, Source]],
+    progress: Progress,
+) -> Iterator[tuple[int, Records]]:
+    """Like `Surveyor.survey`, in the order in which sources finish."""
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No dask scheduler answers at {address}: {error}") from error
+    name, waiting = f"ssc-geometry-{uuid4().hex}", iter(ranked)
+    with client, ExitStack() as cleanup:
+        client.register_plugin(_Equipment(build, device), name=name)
+        cleanup.callback(client.unregister_worker_plugin, name)
+        if not client.nthreads():
+            progress.note(f"Waiting for a worker to join {address}.")
+            client.wait_for_workers(1)
+        running = as_completed(loop=client.loop)
+
+        def top_up() -> None:
+            """Two sources a thread keep the cluster busy and this machine's memory flat."""
+            room = 2 * max(1, sum(client.nthreads().values())) - running.count()
+            for rank, source in islice(waiting, max(0, room)):
+                running.add(client.submit(_survey_one, name, rank, source, key=f"{name}-{rank}"))
+
+        top_up()
+        for future in running:
+            try:
+                yield future.result()
+            except KilledWorker as error:
+                raise InputError(
+                    "Several workers died on one source, perhaps for lack of memory. Finished "
+                    "sources are kept; the same command resumes."
+                ) from error
+            top_up()

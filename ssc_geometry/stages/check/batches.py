@@ -1,0 +1,106 @@
+"""Whether a result depends on the rest of its batch, or on its place there (§3.12).
+
+Rounding may depend on a batch's size and on a row's place, but never on what the other rows hold.
+So exchanging only the other rows tells real coupling from noise.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from ssc_geometry.models.adapter import Adapter, ModelError
+from ssc_geometry.models.taps import Calls, batch_axes, recorded, tapped
+from ssc_geometry.stages.check.findings import ROUNDING, Finding, gaps
+
+_COMPANY = "Rest of the batch"
+_ALONE = "The audit evaluates one input at a time. Do not trust batched results from this model."
+
+Place = tuple[np.ndarray, int]  # A batch, and a row of it.
+
+
+def check_batches(adapter: Adapter, batch: np.ndarray) -> list[Finding]:
+    def run(inputs: np.ndarray) -> np.ndarray:
+        return adapter(adapter.tensor(inputs))
+
+    try:
+        together = run(batch)
+    except ModelError as error:
+        advice = "The audit evaluates one input at a time."
+        return [Finding(_COMPANY, "handled", str(error), advice)]
+    size = len(batch)
+    odd = np.arange(size) % 2 == 1
+    strangers = np.roll(batch, (1, 1, 1), (0, 1, 2)) * 2 + (np.roll(batch, 2, 2) > 0)
+    # Row i stays in mixed[i % 2], while the rows beside it are exchanged.
+    mixed = [np.where(kept[:, None, None], batch, strangers) for kept in (~odd, odd)]
+    comparisons = {
+        _COMPANY: (
+            "when only the other inputs change",
+            np.where(odd[:, None], run(mixed[1]), run(mixed[0])),
+            [(mixed[row % 2], row) for row in range(size)],
+        ),
+        "Batch order": (
+            "when the batch is reversed",
+            run(batch[::-1])[::-1],
+            [(batch[::-1], size - 1 - row) for row in range(size)],
+        ),
+        "Batch size": (
+            "between a batch and inputs alone",
+            np.concatenate([run(row[None]) for row in batch]),
+            [(row[None], 0) for row in batch],
+        ),
+    }
+    findings: list[Finding] = []
+    for name, (when, scores, places) in comparisons.items():
+        differences = gaps(together, scores)
+        changed, worst = int((differences > ROUNDING).sum()), int(differences.argmax())
+        if not changed:
+            rounding = f"differ only by rounding ({differences[worst]:.0e} of their size)"
+            detail = f"Scores {rounding if differences.any() else 'are the same'} {when}."
+            findings.append(Finding(name, "ok", detail))
+            continue
+        detail = f"The scores of {changed} of {size} inputs differ {when}."
+        if any(finding.status == "handled" for finding in findings):
+            findings.append(Finding(name, "handled", detail))  # The cause is named already.
+            continue
+        module, gap = _first_difference(adapter, batch, worst, places[worst])
+        could_be_rounding = name != _COMPANY and 2 * changed <= size
+        if module and could_be_rounding and gap <= ROUNDING:
+            detail += f" It starts as rounding in {module}, and a threshold magnifies it."
+            advice = "The audit keeps one batch shape, and tests each witness alone."
+            findings.append(Finding(name, "note", detail, advice))
+        else:
+            detail += f" The first module whose output differs is {module}." if module else ""
+            findings.append(Finding(name, "handled", detail, _ALONE))
+    return findings
+
+
+def _first_difference(
+    adapter: Adapter, batch: np.ndarray, row: int, other: Place
+) -> tuple[str | None, float]:
+    """The first module to give that row another output in the other place, and by how much."""
+    names = [name for name, _ in adapter.module.named_modules() if name]
+    (_, alone), (order, together), (_, elsewhere) = (
+        _record(adapter, names, inputs) for inputs in (batch[:1], batch, other[0])
+    )
+    axes = batch_axes(alone, together, len(batch))
+    calls = {name: zip(together[name], elsewhere.get(name, []), strict=False) for name in axes}
+    for name in order:
+        if name in axes and (pair := next(calls[name], None)):
+            a, b = (_row(out, axes[name], i) for out, i in zip(pair, (row, other[1]), strict=True))
+            if a.size and (gap := float(gaps(a, b)[0])):
+                return name, gap
+    return None, 0.0
+
+
+def _record(adapter: Adapter, names: Sequence[str], inputs: np.ndarray) -> tuple[list[str], Calls]:
+    """The modules in the order of their calls, and what those returned."""
+    order: list[str] = []
+    with recorded(adapter.module, names) as calls:
+        with tapped(adapter.module, names, lambda name, _: order.append(name)):
+            adapter(adapter.tensor(inputs))
+        return order, calls
+
+
+def _row(output: Tensor, axis: int, row: int) -> np.ndarray:
+    return output.select(axis, row).double().cpu().numpy()[None]

@@ -42,4 +42,4 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
             workers = options.workers or core_count()
             run_replicas(writer, data, options.checkpoints, workers=workers, progress=terminal)
         print_replicas(writer.study, terminal.console)
-        terminal.note(f"Report: {write_report(writer.study)}")
+        terminal.note(f"Report: {write_report(writer.study, terminal)}")

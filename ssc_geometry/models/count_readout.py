@@ -67,7 +67,7 @@ class _Scan(torch.autograd.Function):
         return spikes
 
     @staticmethod
-    def backward(ctx: Any, from_above: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, from_above: Tensor) -> tuple[Tensor | None, ...]:
         spikes, membranes, decay, threshold, feedback = ctx.saved_tensors
         excess = torch.addcmul(membranes, spikes - 1, threshold)
         slope = excess.mul_(SURROGATE_SHARPNESS).square_().add_(1).reciprocal_()

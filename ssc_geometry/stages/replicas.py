@@ -46,12 +46,9 @@ def run_replicas(
     paths = checkpoints or BUNDLED_REPLICAS
     replicas = _load(paths, data)
     sources = _sources(writer, data, replicas[0].network, progress)
-    attributes = {
-        "checkpoints": [sha256_file(path) for path in paths],
-        "bundled": checkpoints is None,
-    }
-    census = writer.table("replicas", bit_exact=True, **attributes)
-    validation = writer.table("replica_validation", bit_exact=True, **attributes)
+    hashes = [sha256_file(path) for path in paths]
+    census = writer.table("replicas", bit_exact=True, checkpoints=hashes)
+    validation = writer.table("replica_validation", bit_exact=True, checkpoints=hashes)
     if checkpoints is None:
         progress.note("The bundled replicas know 13 words, and learned them from our own events.")
 
@@ -104,7 +101,7 @@ def count_outcomes(network: Network, counts: np.ndarray, label: int) -> dict[str
         outcomes += np.bincount(outcome, minlength=len(outcomes))
         codes = transition_codes(predictions, predicted, label)
         transitions += np.bincount(codes, minlength=len(transitions))
-        final_layer += np.count_nonzero(effects.final_spikes[outcome == 1])
+        final_layer += int(np.count_nonzero(effects.final_spikes[outcome == 1]))
     return {
         "label": label,
         "clean_prediction": predicted,
@@ -112,7 +109,7 @@ def count_outcomes(network: Network, counts: np.ndarray, label: int) -> dict[str
         "clean_top2_margin": float(top_margin(clean.logits)),
         "candidates": len(moves),
         **{f"T{i}": int(count) for i, count in enumerate(outcomes)},
-        "T1_final_layer": int(final_layer),
+        "T1_final_layer": final_layer,
         **{kind.name.lower(): int(transitions[kind]) for kind in Transition if kind},
         "null_replays": len(starts),
     }

@@ -1,3 +1,4 @@
+import hashlib
 from dataclasses import replace
 
 import numpy as np
@@ -138,3 +139,14 @@ def test_bundled_replicas_are_full_size_with_the_papers_seeds():
     assert [seed for _, seed in loaded] == [341969035, 554720563]
     assert all(model.shape == ReplicaShape() for model, _ in loaded)
     assert sum(path.stat().st_size for path in BUNDLED_REPLICAS) <= 15e6
+
+
+def test_a_bundled_replica_gives_the_same_bits_everywhere():
+    """The hash pins today's arithmetic: another machine or release must give the same records."""
+    network = quantise(load_count_readout(BUNDLED_REPLICAS[0])[0])
+    cells = np.arange(100 * 700).reshape(100, 700)
+    counts = (cells**2 % 1009 < 120).astype(np.uint16)
+    moves = named("adjacent").moves(counts)[::2000]
+    logits = evaluate(network, run(network, counts), moves.ends()).logits
+    assert np.array_equal(logits, [run(network, x).logits for x in moves.apply(counts)])
+    assert hashlib.sha256(logits.astype("<f4").tobytes()).hexdigest()[:16] == "b0723aefc6308d1f"

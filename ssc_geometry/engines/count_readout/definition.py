@@ -56,9 +56,9 @@ class Network:
 def quantise(model: CountReadout) -> Network:
     """Each unit gets the finest grid on which no possible input overflows its sum."""
 
-    def layer(affine: Affine, lif: SubtractiveLIF, integer: type) -> Layer:
+    def layer(affine: Affine, lif: SubtractiveLIF, integer: type[np.integer]) -> Layer:
         decay, threshold = (x.detach().cpu().numpy() for x in lif.constants())
-        weight, bias = (np.asarray(x, integer) for x in (affine.weight, affine.bias))
+        weight, bias = (x.astype(integer) for x in (affine.weight, affine.bias))
         return Layer(weight, bias, affine.scale, decay, threshold)
 
     kernels = torch.cat([branch.get_parameter("weight") for branch in model.branches])

@@ -109,7 +109,7 @@ class _Fire(torch.autograd.Function):
         return spikes
 
     @staticmethod
-    def backward(ctx: Any, from_above: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, from_above: Tensor) -> tuple[Tensor, None]:
         (excess,) = ctx.saved_tensors
         out = torch.empty_like(excess)
         if excess.is_cpu:

@@ -136,7 +136,7 @@ def train(
         _resume(run, out, provenance)
         with progress.task("Training", recipe.epochs * batches, len(run.log) * batches) as advance:
             for epoch in range(len(run.log), recipe.epochs):
-                started, rate = time.monotonic(), run.schedulers[0].get_last_lr()[0]
+                started, rate = time.monotonic(), float(run.schedulers[0].get_last_lr()[0])
                 loss = run.learn(training, epoch, advance)
                 accuracy = run.accuracy(validation, epoch)
                 best = max((r.validation_accuracy for r in run.log if r.selected), default=-1)

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import betaincinv  # scipy.stats would add seconds to every start.
 
 REPETITIONS = 10_000
-# With fewer contrasts, even a unanimous sign has a two-sided p above 0.05.
-FEWEST_CONTRASTS = 6
+# With fewer sources even a unanimous sign has a two-sided p above 0.05, and a bootstrap interval is
+# little more than their range. Reports show neither.
+FEWEST_SOURCES = 6
 _FEWEST_ORDERS = 20
 _BLOCK = 1 << 20
 

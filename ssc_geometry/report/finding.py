@@ -60,7 +60,11 @@ def _headline(findings: Findings) -> str:
     if not found.correct:
         return "No source is classified correctly, so none can be made wrong."
     correct = plural(found.correct, "correctly classified source")
-    return f"{found.vulnerable:,} of {correct} can be made wrong by {move}."
+    words = f"{found.vulnerable:,} of {correct} can be made wrong by {move}."
+    confirmed = found.vulnerable if findings.confirmed is None else sum(findings.confirmed.values())
+    if confirmed < found.vulnerable:
+        words += f" The reference confirms {confirmed:,} of them."
+    return words
 
 
 def _vulnerability(findings: Findings) -> Point | None:

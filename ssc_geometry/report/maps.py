@@ -180,7 +180,7 @@ def save_map(study: Study, source_index: int, path: Path) -> None:
         raise InputError(f"{study.folder} has no source {source_index}.")
     (drawn,) = source_maps(study, [source_index])
     with figures.style(), atomic(Path(path)) as partial:
-        canvas = Canvas((9, 4.6), figures.DPI, layout="constrained")
+        canvas = Canvas((9, 4.9), figures.DPI, layout="constrained")
         axes = canvas.add_subplot(xlabel="Time bin", ylabel="Feature")
         extent = (-0.5, drawn.bins - 0.5, -0.5, drawn.features - 0.5)
         axes.imshow(drawn.image.convert("RGB"), extent=extent, aspect="auto", interpolation="none")
@@ -193,7 +193,8 @@ def save_map(study: Study, source_index: int, path: Path) -> None:
         if ring := drawn.witness:
             look: dict = {"mfc": "none", "ms": 13, "mew": 1.6, "label": "Witness", "clip_on": False}
             key += axes.plot(ring.x, ring.y, "ko", transform=axes.transAxes, **look)
-        axes.legend(handles=key, loc="upper right", frameon=True)
+        canvas.legend(handles=key, loc="outside lower center", ncols=len(key))
+        axes.locator_params(integer=True)
         axes.set_title(f"{drawn.title}. {drawn.summary}", pad=24)
         axes.text(0, 1.03, drawn.witness_words, transform=axes.transAxes)
         canvas.savefig(partial, format="png")

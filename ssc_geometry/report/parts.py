@@ -74,6 +74,8 @@ def not_run(study: Study, stage: str, what: str = "This stage was not run.") -> 
     """With the reason that `audit` gave for skipping it, and the command that runs it."""
     reason = study.manifest.details.get("skipped", {}).get(stage)
     words = f"{what} Reason: {reason.rstrip('.')}." if reason else what
+    if study.manifest.contract == "general" and stage in ("search", "controls"):
+        return NotRun(words if reason else f"{what} That needs a SpikeSCR checkpoint.")
     return NotRun(words, command(study, stage))
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ssc_geometry.analysis.statistics import FEWEST_SOURCES
 from ssc_geometry.report.parts import COLORS, OUTCOMES
 
 if TYPE_CHECKING:
@@ -118,7 +119,8 @@ def trace_contrasts(contrasts: pd.DataFrame, boundaries: Sequence[str], axes: Ax
 
 def restoration(rates: pd.DataFrame, axes: Axes) -> None:
     places, means = np.arange(len(rates)), 100 * rates["source_mean"]
-    axes.vlines(places - 0.1, 100 * rates["low"], 100 * rates["high"], COLORS["adverse"])
+    if rates["sources"].min() >= FEWEST_SOURCES:
+        axes.vlines(places - 0.1, 100 * rates["low"], 100 * rates["high"], COLORS["adverse"])
     axes.plot(places - 0.1, means, "o", color=COLORS["adverse"], label="Mean of sources")
     axes.plot(places + 0.1, 100 * rates["pooled"], "D", color=_INK, ms=5, label="Pooled")
     _boundary_ticks(rates["boundary_name"].tolist(), axes)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from ssc_geometry.analysis.statistics import FEWEST_CONTRASTS
+from ssc_geometry.analysis.statistics import FEWEST_SOURCES
 from ssc_geometry.files import atomic
 
 NOT_APPLICABLE = "not applicable"
@@ -88,8 +88,10 @@ def named(key: str, names: Mapping[Any, str]) -> Cell:
     return lambda row: names.get(row[key], str(row[key]))
 
 
-def with_sources(fewest: int, inner: Cell) -> Cell:
-    return lambda row: inner(row) if row["sources"] >= fewest else TOO_FEW
+def if_enough(template: str) -> Cell:
+    """A cell for what resampling gives, which needs enough `sources`."""
+    inner = cell(template, TOO_FEW)
+    return lambda row: inner(row) if row["sources"] >= FEWEST_SOURCES else TOO_FEW
 
 
 def contrast_columns(digits: int) -> dict[str, Cell]:
@@ -97,7 +99,7 @@ def contrast_columns(digits: int) -> dict[str, Cell]:
     return {
         "Sources": count("sources"),
         "Mean": cell(f"{{mean:.{digits}f}}"),
-        "95% interval": with_sources(2, cell(f"[{{low:.{digits}f}}, {{high:.{digits}f}}]")),
-        "p": with_sources(FEWEST_CONTRASTS, cell("{p:.4f}")),
-        "q": with_sources(FEWEST_CONTRASTS, cell("{q:.4f}")),
+        "95% interval": if_enough(f"[{{low:.{digits}f}}, {{high:.{digits}f}}]"),
+        "p": if_enough("{p:.4f}"),
+        "q": if_enough("{q:.4f}"),
     }

@@ -147,7 +147,7 @@ def test_any_neighborhood_survives_an_export(tmp_path, name):
     assert main(["export", str(study.folder), "--out", str(tmp_path / "archive")]) == 0
     again = import_archive(tmp_path / "archive", tmp_path / "b")
     assert again.arrow("sources").equals(study.arrow("sources"))
-    assert again.arrow("candidates").equals(study.arrow("candidates").drop_columns("scores"))
+    assert again.arrow("candidates").equals(study.arrow("candidates"))
     assert again.manifest.contract == "exact" and again.class_name(2) == "z"
     with pytest.raises(InputError, match="not an empty folder"):
         export_archive(study, tmp_path / "archive")

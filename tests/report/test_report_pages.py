@@ -17,7 +17,7 @@ from synthetic_archive import write_archive
 
 from ssc_geometry.cli import main
 from ssc_geometry.data import neighborhoods
-from ssc_geometry.records.archive import import_archive
+from ssc_geometry.records.archive import import_archive, published_study
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import write_study
@@ -154,6 +154,14 @@ def test_a_degenerate_study_gets_a_complete_report_that_says_so(tmp_path, quick_
     assert main(["compare", *[str(study.folder)] * 2, "--out", str(tmp_path)]) == 0
     text += printed(print_summary, study) + words(tmp_path / "compare.html")
     assert not re.search(r"\b(nan|inf|NaN|NA)\b", text)
+
+
+def test_the_report_of_the_published_records_has_the_papers_finding(tmp_path, quick_figures):
+    shutil.copytree(published_study().folder, tmp_path, dirs_exist_ok=True)
+    text = words(write_report(Study(tmp_path)))
+    for phrase in ["13 of 84 correctly", "93% in 5 sources", "from 84.00% to 84.54%", "CC BY 4.0"]:
+        assert phrase in text
+    assert "Adverse 5,157 0.7112% not recorded" in text and "[0.2532%, 1.6978%]" in text
 
 
 def test_a_folder_with_only_a_benchmark(tmp_path, quick_figures):

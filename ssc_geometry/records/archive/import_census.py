@@ -118,7 +118,8 @@ def candidates(archive: Archive, writer: StudyWriter) -> None:
     def with_nulls(part: Arrays) -> dict[str, Any]:
         """An export has -1 for the end that a deletion or an insertion lacks."""
         ends = ("from_bin", "to_bin", "feature", "to_feature")
-        return part | {name: pa.array(part[name], mask=part[name] < 0) for name in ends}
+        masked = {name: pa.array(part[name], mask=part[name] < 0) for name in ends}
+        return part | masked | {"scores": None}
 
     if layout.CANDIDATES in archive:
         with archive.arrays(layout.CANDIDATES) as arrays:

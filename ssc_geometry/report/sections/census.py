@@ -18,6 +18,7 @@ from ssc_geometry.report.tables import (
     cell,
     contrast_columns,
     count,
+    if_enough,
     named,
     plural,
     show,
@@ -87,7 +88,7 @@ def outcomes(findings: Findings) -> Section:
     section.blocks.append(partition_table(findings))
     if partition.loc["changed", "unique"]:
         panels = [plots.preserved_shares, plots.change_shares]
-        caption = "How many neighbors change the class (left), and in which way (right)."
+        caption = "How many neighbors change the class, and in which way."
         section.blocks.append(Figure("figure_2", caption, [partial(p, partition) for p in panels]))
     if sizes.sum():
         section.blocks.extend([_accuracy_table(findings), _geometry_table(findings)])
@@ -131,7 +132,7 @@ def vulnerability(findings: Findings) -> Section:
         ]
         caption = (
             "Each correct source's adverse rate against its clean margin, the lead of its best "
-            "score over the second (left), and how the adverse moves add up (right)."
+            "score over the second; and how the adverse moves add up."
         )
         section.blocks.extend(
             [
@@ -159,19 +160,23 @@ def _rate_table(findings: Findings) -> Table:
     rate = findings.adverse_rate
     # Resampling labels of one source each changes nothing, and would give an interval of no width.
     within = rate.within_labels if rate.sources > rate.labels else (np.nan, np.nan)
-    across = rate.unstratified if rate.sources > 1 else (np.nan, np.nan)
     frame = pd.DataFrame(
-        [("Within labels, as in the paper", *within), ("Across all correct sources", *across)],
+        [
+            ("Within labels, as in the paper", *within),
+            ("Across all correct sources", *rate.unstratified),
+        ],
         columns=["resampling", "low", "high"],
     )
     columns = {
         "Resampling": cell("{resampling}"),
         "Mean rate": cell("{mean:.4%}"),
-        "95% interval": cell("[{low:.4%}, {high:.4%}]", TOO_FEW),
+        "95% interval": if_enough("[{low:.4%}, {high:.4%}]"),
     }
     note = (
         f"{plural(rate.sources, 'source')} in {plural(rate.labels, 'label')}. With few sources "
         "in a label, resampling within labels makes the interval too narrow."
     )
     title = "Adverse rate of a correct source"
-    return Table("adverse_rate", title, frame.assign(mean=rate.mean), columns, note)
+    return Table(
+        "adverse_rate", title, frame.assign(mean=rate.mean, sources=rate.sources), columns, note
+    )

@@ -32,11 +32,15 @@ _MODES = {"original": "Nothing", "q": "Only q", "k": "Only k", "qk": "q and k"}
 _AXES = ("contract", "engine", "device")
 
 
-def _run_name(study: Study, table: str) -> str:
+def _run_words(study: Study, table: str) -> list[str]:
+    """Its split, and then each of `_AXES`."""
     made = study.manifest.tables[table].attributes
     grouping = f"batches of {made['group_size']}" if made["contract"] == "batch" else "alone"
-    device = DEVICES.get(made["device"], made["device"])
-    return f"{made['split']}, {grouping}, {made['engine']} on {device}"
+    return [made["split"], grouping, made["engine"], DEVICES.get(made["device"], made["device"])]
+
+
+def _run_name(study: Study, table: str) -> str:
+    return ", ".join(_run_words(study, table))
 
 
 def metrics_table(study: Study, runs: dict[str, Run]) -> Table:
@@ -92,11 +96,12 @@ def _confusion_table(counts: pd.DataFrame) -> Table:
 def _benchmark_pairs(findings: Findings, along: Sequence[str] = _AXES) -> dict[str, list[Run]]:
     """Runs of one split that differ in one of `along` and in nothing else."""
     study, runs, pairs = findings.study, findings.benchmarks, {}
-    made = study.variants("benchmark")
+    made, keys = study.variants("benchmark"), ("split", "data_sha256", *_AXES)
     for a, b in combinations(sorted(made), 2):
-        differing = [key for key in ("split", *_AXES) if made[a][key] != made[b][key]]
+        differing = [key for key in keys if made[a].get(key) != made[b].get(key)]
         if len(differing) == 1 and differing[0] in along:
-            name = f"{_run_name(study, a)} to {_run_name(study, b).partition(', ')[2]}"
+            words = zip(_run_words(study, a), _run_words(study, b), strict=True)
+            name = ", ".join(x if x == y else f"{x} to {y}" for x, y in words)
             pairs[name] = [runs[a], runs[b]]
     return pairs
 

@@ -14,8 +14,8 @@ from ssc_geometry.report.tables import (
     cell,
     contrast_columns,
     count,
+    if_enough,
     named,
-    with_sources,
 )
 
 _OUTCOME = {"Outcome": named("outcome", OUTCOMES)}
@@ -80,7 +80,10 @@ def _figure(findings: Findings) -> Figure:
     caption = "How much more a class-changing move disturbs each boundary than a harmless one."
     if len(rates := _adverse_restoration(findings)):
         panels.append(partial(plots.restoration, rates))
-        caption += " Right: how often the clean activation undoes an adverse move (95% intervals)."
+        caption += (
+            " And how often the clean activation undoes an adverse move, with 95% intervals if "
+            "there are enough sources."
+        )
     return Figure("figure_4", caption, [*panels])
 
 
@@ -137,7 +140,7 @@ def replacement(findings: Findings) -> Section:
         "Sources": count("sources"),
         "Pooled": cell("{pooled:.2%}"),
         "Mean of sources": cell("{source_mean:.2%}"),
-        "95% interval": with_sources(2, cell("[{low:.2%}, {high:.2%}]")),
+        "95% interval": if_enough("[{low:.2%}, {high:.2%}]"),
     }
     if len(adverse := _adverse_restoration(findings)):
         section.blocks.append(Table("table_8", "Adverse moves undone", adverse, columns))

@@ -8,6 +8,7 @@ import pandas as pd
 from ssc_geometry.analysis import paired
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.paired import Comparison
+from ssc_geometry.analysis.statistics import FEWEST_SOURCES
 from ssc_geometry.report import plots
 from ssc_geometry.report.parts import Block, Figure, Section, not_run
 from ssc_geometry.report.tables import (
@@ -56,11 +57,11 @@ def measures_table(name: str, title: str, measures: pd.DataFrame) -> Table:
 
 
 def _cohorts(comparison: Comparison) -> pd.DataFrame:
-    """In points, without the intervals that resampling could not widen."""
+    """In points, without the intervals that rest on too few sources."""
     cohorts = comparison.cohorts.copy()
     cohorts[["mean", *_WITHIN, *_ACROSS]] *= 100
     cohorts.loc[cohorts["sources"] <= cohorts["labels"], _WITHIN] = np.nan
-    cohorts.loc[cohorts["sources"] < 2, _ACROSS] = np.nan
+    cohorts.loc[cohorts["sources"] < FEWEST_SOURCES, _WITHIN + _ACROSS] = np.nan
     return cohorts
 
 
@@ -104,7 +105,7 @@ def comparison_blocks(comparison: Comparison) -> list[Block]:
             partial(plots.paired_rates, comparison.sources),
             partial(plots.paired_intervals, shown.assign(name=names)),
         ]
-        caption = "Each source in both models (left), and the mean difference (right)."
+        caption = "Each source in both models, and the mean difference."
         blocks.insert(0, Figure("paired", caption, [*panels]))
     return blocks + _driver_blocks(paired.drivers(comparison.sources))
 

@@ -14,7 +14,7 @@ _MEASURES = {"same_type": "same outcome", "same_class": "same class"}
 
 def _gap_words(gaps: ScoreGaps | None) -> str:
     if gaps is None:
-        return "There are no scores to compare."
+        return "No recorded scores were there to compare."
     words = f"{gaps.identical:,} of {plural(gaps.vectors, 'score vector')} are equal bit for bit."
     if gaps.identical < gaps.vectors:
         words += (

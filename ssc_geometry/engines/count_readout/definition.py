@@ -13,7 +13,7 @@ import torch
 from scipy.sparse import csr_array
 
 from ssc_geometry.data.binning import MAX_COUNT
-from ssc_geometry.engines.exact.weights import Affine, _fold, on_grid
+from ssc_geometry.engines.exact.weights import Affine, fold, on_grid
 from ssc_geometry.models.count_readout import CountReadout, ReplicaShape, SubtractiveLIF
 
 _WIDE_LIMIT = 2**52  # For the sums of counts. The recurrent layer's, of spikes, fit an int32.
@@ -62,9 +62,9 @@ def quantise(model: CountReadout) -> Network:
         return Layer(weight, bias, affine.scale, decay, threshold)
 
     kernels = torch.cat([branch.get_parameter("weight") for branch in model.branches])
-    branches = _fold(SimpleNamespace(weight=kernels, bias=None), model.norm)
+    branches = fold(SimpleNamespace(weight=kernels, bias=None), model.norm)
     both = torch.cat([model.projection.weight, model.feedback.weight], dim=1)
-    recurrent = _fold(SimpleNamespace(weight=both, bias=model.projection.bias))
+    recurrent = fold(SimpleNamespace(weight=both, bias=model.projection.bias))
     return Network(
         model.shape,
         layer(on_grid(*branches, MAX_COUNT + 1, _WIDE_LIMIT), model.branch_lif, np.int64),
@@ -75,7 +75,7 @@ def quantise(model: CountReadout) -> Network:
 
 def _fold_readout(model: CountReadout) -> tuple[np.ndarray, np.ndarray]:
     """W and b of Eq. 10, which take in the fixed standardisation of the counts."""
-    norm, (weight, bias) = model.count_norm, _fold(model.head)
+    norm, (weight, bias) = model.count_norm, fold(model.head)
     mean, variance = (norm.get_buffer(f"running_{x}").double().numpy() for x in ("mean", "var"))
     weight = weight / np.sqrt(variance + norm.eps)[:, None]
     return weight, bias - np.cumsum(mean[:, None] * weight, axis=0)[-1]  # Added in a fixed order.

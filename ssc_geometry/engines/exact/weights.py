@@ -101,9 +101,9 @@ def quantise(model: SpikeSCR) -> Network:
     return Network(
         shape,
         corrected=model.layout[0] == "corrected",
-        stem=on_grid(*_fold(stem.conv, stem.bn), MAX_COUNT + 1, _STEM_LIMIT),
+        stem=on_grid(*fold(stem.conv, stem.bn), MAX_COUNT + 1, _STEM_LIMIT),
         blocks=tuple(_block(block, 1 + 4 * i) for i, block in enumerate(model.blocks)),
-        head=on_grid(*_fold(model.head), 1 + 4 * shape.depth),
+        head=on_grid(*fold(model.head), 1 + 4 * shape.depth),
     )
 
 
@@ -111,19 +111,19 @@ def _block(block: Any, largest: int) -> Block:
     """`largest` bounds the residual stream as it enters; each branch can add one to it."""
 
     def unit(owner: Any, name: str, largest: int = 1) -> Affine:
-        return on_grid(*_fold(*(getattr(owner, name + end) for end in ("_conv", "_bn"))), largest)
+        return on_grid(*fold(*(getattr(owner, name + end) for end in ("_conv", "_bn"))), largest)
 
     attention, local = block.attn, block.conformer_module
     q, k, v = (unit(attention, name, largest) for name in "qkv")
-    halves = zip(*(np.split(x, 2, axis=-1) for x in _fold(local.pw2.conv, local.bn3)), strict=True)
+    halves = zip(*(np.split(x, 2, axis=-1) for x in fold(local.pw2.conv, local.bn3)), strict=True)
     value, gate = (on_grid(weight, bias, 1) for weight, bias in halves)
     frequencies = attention.rotary_emb.freqs.detach().cpu().numpy()
     return Block(
         Attention(q, k, v, unit(attention, "proj"), frequencies),
         MLP(unit(block.mlp1, "fc1", largest + 1), unit(block.mlp1, "fc2")),
         Local(
-            on_grid(*_fold(local.pw1.conv, local.bn1), largest + 2),
-            on_grid(*_fold(local.dw.conv, local.bn2), 1),
+            on_grid(*fold(local.pw1.conv, local.bn1), largest + 2),
+            on_grid(*fold(local.dw.conv, local.bn2), 1),
             value,
             gate,
             unit(local.gsu, "proj"),
@@ -132,7 +132,7 @@ def _block(block: Any, largest: int) -> Block:
     )
 
 
-def _fold(layer: Any, norm: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def fold(layer: Any, norm: Any = None) -> tuple[np.ndarray, np.ndarray]:
     """The weight [inputs, outputs] and bias of norm(layer(x)), in float64."""
 
     def wide(tensor: Any) -> np.ndarray:

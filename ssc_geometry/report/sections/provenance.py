@@ -24,7 +24,8 @@ def provenance(findings: Findings) -> Section:
     for key in ("selection", "neighborhood", "bin_ms"):
         if manifest.options.get(key):
             facts[key.replace("_ms", " width (ms)").capitalize()] = str(manifest.options[key])
-    facts["Runtime"] = ", ".join(f"{key} {v}" for key, v in manifest.runtime.items() if v)
+    if "archive" not in manifest.details:  # An import's runtime did not make its records.
+        facts["Runtime"] = ", ".join(f"{key} {v}" for key, v in manifest.runtime.items() if v)
     frame = pd.DataFrame(facts.items(), columns=["item", "value"])
     columns = {"Item": cell("{item}"), "Value": cell("{value}")}
     section.blocks.append(Table("provenance", "Bindings", frame, columns, labels=2))

@@ -41,7 +41,7 @@ def main() -> None:
             archive, out = Path(folder, "archive"), Path(folder, "out")
             # Written elsewhere, because a child's peak memory starts from its parent's.
             with multiprocessing.Pool(1) as pool:
-                pool.apply(write_archive, (archive, 100, 7400 * scale, 9981, 35))
+                pool.apply(write_archive, (archive, 100, 7650 * scale, 9981, 35))
             # Made-up records contradict the paper, so the command ends with mismatches.
             measure(f"{scale} times the rows", "paper", "--archive", archive, "--out", out)
             print(f"  {Study(next(out.glob('study-*'))).manifest.tables['candidates'].rows:,} rows")

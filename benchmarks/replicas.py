@@ -10,13 +10,13 @@ import torch
 from ssc_geometry.data.events import open_events
 from ssc_geometry.engines.count_readout.definition import quantise, run
 from ssc_geometry.models.count_readout import load_count_readout
-from ssc_geometry.resources import BUNDLED
+from ssc_geometry.resources import BUNDLED_DATA
 from ssc_geometry.stages.replicas import BUNDLED_REPLICAS, count_outcomes
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=BUNDLED / "speech_valid.h5")
+    parser.add_argument("--data", type=Path, default=BUNDLED_DATA)
     parser.add_argument("--checkpoints", type=Path, nargs="+", default=BUNDLED_REPLICAS)
     parser.add_argument("--sources", type=int, default=5, help="whose neighbors are timed")
     options = parser.parse_args()

@@ -98,7 +98,7 @@ class Run:
         self._replays()
         for stage, reason in skipped.items():
             self.progress.note(f"Skipped {stage}: {reason}.")
-        return write_report(self.writer.study)
+        return write_report(self.writer.study, self.progress)
 
     def _skipped(self) -> dict[str, str]:
         skipped = {"replicas": "they audit two other networks, and run only when asked for"}

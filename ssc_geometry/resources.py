@@ -9,5 +9,5 @@ _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "_capsule" if (_PACKAGE / "_capsule").is_dir() else _PACKAGE.parent
 BUNDLED = _PACKAGE / "bundled"
 BUNDLED_MODEL = BUNDLED / "spikescr_13_words.pt"
-BUNDLED_DATA = BUNDLED / "speech_valid.h5"
+BUNDLED_DATA = BUNDLED / "speech_valid.h5.gz"
 BUNDLED_STUDY = ROOT / "records" / "bundled"

@@ -26,6 +26,7 @@ COMMANDS = {
     "paper": "check the paper's printed values against the author's records",
     "export": "write a study in the layout of the author's archive",
     "compact": "write the small form of a study, which still replays and reports",
+    "release": "write the whole capsule as one deterministic file",
     "encode": "turn a folder of recordings into an event file",
     "train": "train a classifier on event files",
     "data": "download SSC or SHD",

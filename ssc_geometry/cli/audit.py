@@ -41,11 +41,10 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
         if options.test_data:
             opened = open_split(options.test_data, runs.binning(options))
             test = replace(stack.enter_context(opened), name="test")
-        panel = None
-        if published and options.sources is None:
+        plan, out = runs.design(options, inputs), options.out or "audit"
+        if published and options.sources is None and options.source_ids is None:
             theirs = inputs.pick([source for source, _, _ in published.inputs()])
-            panel = replace(theirs, selection="the archive's panel")
-        plan, out = runs.design(options, inputs, panel), options.out or "audit"
+            plan = replace(plan, panel=replace(theirs, selection="the archive's panel"))
         subject, machines = runs.subject(options), runs.machines(options)
         with pipeline.begin(subject, inputs, plan, out, machines, terminal) as audit:
             if published:

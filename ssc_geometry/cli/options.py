@@ -56,8 +56,8 @@ def add_out(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_census(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("the census")
+def add_panel(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the panel")
     add = group.add_mutually_exclusive_group().add_argument
     add(
         "--sources", type=_panel_size, metavar="N", help="a stratified panel, or all (default: 100)"
@@ -70,6 +70,11 @@ def add_census(parser: argparse.ArgumentParser) -> None:
         default=PAPER_SEED,
         help="of the panel (default: the paper's)",
     )
+
+
+def add_census(parser: argparse.ArgumentParser) -> None:
+    add_panel(parser)
+    add = parser.add_argument_group("the census").add_argument
     add(
         "--neighborhood",
         default="adjacent",

@@ -1,8 +1,10 @@
 """`replicas`: audit the two count-readout networks on a study's sources."""
 
 import argparse
+from pathlib import Path
 
-from ssc_geometry.cli import arguments
+from ssc_geometry.cli import arguments, runs
+from ssc_geometry.cli import options as shared
 from ssc_geometry.cli.terminal import Terminal
 from ssc_geometry.data.events import open_events
 from ssc_geometry.errors import InputError
@@ -10,13 +12,20 @@ from ssc_geometry.records.verify import locate
 from ssc_geometry.records.writer import write_study
 from ssc_geometry.report import write_report
 from ssc_geometry.report.stage_summaries import print_replicas
+from ssc_geometry.resources import BUNDLED_DATA
+from ssc_geometry.stages import opening
 from ssc_geometry.stages.replicas import run_replicas
+from ssc_geometry.stages.splits import open_split
 from ssc_geometry.threads import core_count
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("study", type=arguments.path, metavar="DIR")
-    parser.add_argument("--data", type=arguments.path, metavar="F.h5", help="if it has moved")
+    shared.add_study(parser, "a new one, of the replicas alone")
+    parser.add_argument(
+        "--data", type=arguments.path, metavar="F.h5", help="default: the study's, or the bundled"
+    )
+    shared.add_panel(parser)
+    shared.add_out(parser)
     parser.add_argument(
         "--checkpoints",
         type=arguments.path,
@@ -28,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
+    options.study = options.study or _new_study(options)
     with write_study(options.study) as writer:
         binding = writer.manifest.data
         if binding is None or binding.path is None:
@@ -43,3 +53,15 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
             run_replicas(writer, data, options.checkpoints, workers=workers, progress=terminal)
         print_replicas(writer.study, terminal.console)
         terminal.note(f"Report: {write_report(writer.study, terminal)}")
+
+
+def _new_study(options: argparse.Namespace) -> Path:
+    """A study that holds only the panel's inputs."""
+    with open_split(options.data or BUNDLED_DATA) as inputs:
+        panel = runs.panel(options, inputs)
+        manifest = opening.describe_inputs(inputs, opening.Design(panel))
+        manifest.options["replicas"] = [str(path) for path in options.checkpoints or []]
+        folder = options.out or opening.default_folder("replicas", manifest)
+        with write_study(folder, manifest) as writer:
+            opening.store_inputs(writer, inputs, panel)
+    return folder

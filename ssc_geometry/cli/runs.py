@@ -64,15 +64,19 @@ def split(options: Namespace) -> AbstractContextManager[Split]:
     return open_split(options.data or BUNDLED_DATA, binning(options))
 
 
-def design(options: Namespace, inputs: Split, panel: Panel | None = None) -> Design:
+def panel(options: Namespace, inputs: Split) -> Panel:
     if options.source_ids is not None:
-        panel = inputs.pick(options.source_ids)
-    elif options.sources == "all":
-        panel = inputs.everything()
+        return inputs.pick(options.source_ids)
+    if options.sources == "all":
+        return inputs.everything()
+    return inputs.draw(options.sources, options.seed)
+
+
+def design(options: Namespace, inputs: Split) -> Design:
     name = options.neighborhood
     own = ":" in name and not name.startswith("shift:")
     return Design(
-        panel or inputs.draw(options.sources, options.seed),
+        panel(options, inputs),
         as_neighborhood(_imported(name) if own else name),
         options.outcomes_only,
         options.allow_test_split,
@@ -128,7 +132,7 @@ def found(study: Study, binding: Binding | None, given: Path | None, flag: str) 
 
 
 def report(run: Run) -> None:
-    run.progress.note(f"Report: {write_report(run.writer.study)}")
+    run.progress.note(f"Report: {write_report(run.writer.study, run.progress)}")
 
 
 def _same_foreign_model(options: Namespace, study: Study) -> Subject:

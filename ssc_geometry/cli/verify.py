@@ -2,18 +2,31 @@
 
 import argparse
 
+from ssc_geometry.capsule.manifests import renew_manifests, verify_capsule
 from ssc_geometry.cli import arguments
 from ssc_geometry.cli.terminal import Terminal
+from ssc_geometry.records.manifest import MANIFEST
 from ssc_geometry.records.study import Study
-from ssc_geometry.records.verify import verify_study
+from ssc_geometry.records.verify import verify_records, verify_study
+from ssc_geometry.resources import ROOT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("study", type=arguments.path, metavar="DIR")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("study", type=arguments.path, nargs="?", metavar="DIR", help="default: the whole capsule")
+    add("--renew", action="store_true", help="first write the capsule's manifests afresh")
     parser.add_argument("--checkpoint", type=arguments.path, metavar="F", help="if it has moved")
     parser.add_argument("--data", type=arguments.path, metavar="F.h5", help="if it has moved")
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
-    for fact in verify_study(Study(options.study), options.checkpoint, options.data):
-        terminal.note(fact)
+    if options.study:
+        facts = verify_study(Study(options.study), options.checkpoint, options.data)
+    else:
+        if options.renew:
+            renew_manifests(ROOT)
+        facts = verify_capsule(ROOT)
+        for manifest in sorted(ROOT.glob(f"records/*/{MANIFEST}")):
+            verify_records(Study(manifest.parent))
+            facts.append(f"records/{manifest.parent.name}: every table matches its hashes.")
+    terminal.note("\n".join(facts))

@@ -112,7 +112,7 @@ def _count_shifts(counts: np.ndarray, axis: int, distance: int) -> int:
 
 
 def _shift(name: str, axis: int, distance: int) -> Neighborhood:
-    along = {"axis": axis, "distance": distance}
+    along: dict[str, Any] = {"axis": axis, "distance": distance}
     return Neighborhood(name, partial(_shifts, **along), partial(_count_shifts, **along))
 
 

@@ -26,7 +26,7 @@ class GeneralEngine:
 
     def __init__(self, adapter: Adapter, modules: Mapping[str, str], batch_size: int = 1) -> None:
         self._adapter, self.modules, self.batch_size = adapter, modules, batch_size
-        self.boundaries = list(modules)
+        self.boundaries: Sequence[str] = list(modules)
         self.device = str(adapter.device)
 
     def adapter(self) -> Adapter:

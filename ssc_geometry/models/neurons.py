@@ -11,7 +11,7 @@ with warnings.catch_warnings():
 PAPER_ALPHA = 5.0
 
 
-class LIF(neuron.LIFNode):  # type: ignore[misc]
+class LIF(neuron.LIFNode):
     """u = v/2 + x; spike where u >= 1, then reset to 0. Every call starts from rest.
 
     In training mode an arctangent surrogate carries gradients; the spikes are the same.

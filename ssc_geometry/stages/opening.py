@@ -39,40 +39,46 @@ def describe(
     subject: Subject, split: Split, design: Design, progress: Progress
 ) -> tuple[Subject, Manifest]:
     """The subject, with its batch size settled, and the manifest of its study."""
-    if design.panel and split.name == "test" and not design.allow_test_split:
-        raise InputError(
-            f"{split.binding.name} is a test split, which the protocol only benchmarks (§3.1). "
-            "Audit the validation split, or add --allow-test-split."
-        )
+    manifest = describe_inputs(split, design)
     check_fit(subject, split)
-    manifest = Manifest(subject.contract, subject.binding, split.binding)
     if isinstance(subject, Checkpoint):
-        shape = subject.model.shape
-        manifest.boundaries = list(shape.boundaries)
-        manifest.control_boundaries = list(shape.control_boundaries)
+        manifest.boundaries = list(subject.model.shape.boundaries)
+        manifest.control_boundaries = list(subject.model.shape.control_boundaries)
     else:
         subject = _checked(subject, split, manifest, progress)
-    manifest.class_names = design.class_names or split.corpus.class_names
-    manifest.options = subject.options | (asdict(split.binning) if split.binning else {})
-    if design.panel:
-        manifest.options |= {
-            "neighborhood": design.neighborhood.name,
-            "outcomes_only": design.outcomes_only,
-            "selection": design.panel.selection,
-            "sources": [int(split.ids[position]) for position in design.panel.positions],
-        }
-        if not is_built_in(design.neighborhood):
-            digest = hashlib.sha256()
-            for position in design.panel.positions:
-                digest.update(design.neighborhood.moves(split[position].counts).ends().tobytes())
-            manifest.options["moves"] = digest.hexdigest()
+    manifest.contract, manifest.checkpoint = subject.contract, subject.binding
+    manifest.options |= subject.options
     if subject.binding.path == BUNDLED_MODEL.name:
-        manifest.notes.append(
-            "The bundled model knows 13 words. These are not the paper's weights."
-        )
+        manifest.notes.append("The bundled model knows 13 words. It is not the paper's.")
+    return subject, manifest
+
+
+def describe_inputs(split: Split, design: Design) -> Manifest:
+    """All of a manifest but the model."""
+    manifest = Manifest("exact", data=split.binding)
+    manifest.class_names = design.class_names or split.corpus.class_names
+    manifest.options = asdict(split.binning) if split.binning else {}
     if split.binding.path == BUNDLED_DATA.name:
         manifest.notes.append("The bundled utterances come from our own cochlea. They are not SSC.")
-    return subject, manifest
+    if design.panel is None:
+        return manifest
+    if split.name == "test" and not design.allow_test_split:
+        raise InputError(
+            f"{split.binding.name} is a test split, which the protocol only benchmarks (§3.1). "
+            "Audit the validation split, or give `audit` the option --allow-test-split."
+        )
+    manifest.options |= {
+        "neighborhood": design.neighborhood.name,
+        "outcomes_only": design.outcomes_only,
+        "selection": design.panel.selection,
+        "sources": [int(split.ids[position]) for position in design.panel.positions],
+    }
+    if not is_built_in(design.neighborhood):
+        digest = hashlib.sha256()
+        for position in design.panel.positions:
+            digest.update(design.neighborhood.moves(split[position].counts).ends().tobytes())
+        manifest.options["moves"] = digest.hexdigest()
+    return manifest
 
 
 def check_fit(subject: Subject, split: Split) -> None:
@@ -88,8 +94,8 @@ def check_fit(subject: Subject, split: Split) -> None:
 
 def default_folder(command: str, manifest: Manifest) -> Path:
     """One for each command, model and panel, so that two studies never meet."""
-    model = Path(manifest.checkpoint.name).stem if manifest.checkpoint else "model"
-    digest = hashlib.sha256(repr(manifest.identity()).encode()).hexdigest()
+    model = Path(manifest.checkpoint.name).stem if manifest.checkpoint else "panel"
+    digest = hashlib.sha256(repr(sorted(manifest.identity().items())).encode()).hexdigest()
     return Path("out", re.sub(r"[^\w-]+", "_", f"{command}-{model}-{digest[:8]}"))
 
 

@@ -20,7 +20,7 @@ from ssc_geometry.records.outcomes import top_margin, transition_codes
 from ssc_geometry.records.schemas import Transition
 from ssc_geometry.records.writer import StudyWriter, TableWriter
 from ssc_geometry.resources import BUNDLED
-from ssc_geometry.threads import map_threads
+from ssc_geometry.stages.parts import fill_parts
 
 BUNDLED_REPLICAS = (BUNDLED / "replica_a.pt", BUNDLED / "replica_b.pt")
 _MOVES_A_BATCH = 1024
@@ -70,13 +70,7 @@ def run_replicas(
 
     def fill(title: str, table: TableWriter, job: Any, items: Sequence[Any]) -> None:
         parts = list(product(replicas, items))
-        missing = [part for part in range(len(parts)) if not table.has(part)]
-        with progress.task(title, len(parts), len(parts) - len(missing)) as advance:
-            results = map_threads(lambda part: job(*parts[part]), missing, workers)
-            for part, columns in zip(missing, results, strict=True):
-                table.write(part, columns)
-                advance(1)
-        table.finish()
+        fill_parts(title, [table], lambda part: [job(*part)], parts, workers, progress)
 
     # The split comes first: it is short, and finds a bad utterance before the long work.
     starts = range(_UTTERANCES_A_PART, len(data), _UTTERANCES_A_PART)

@@ -1,5 +1,7 @@
 """Choose the kernels for a device, and hold them to the definition."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ssc_geometry.data.neighborhoods import Moves
@@ -20,8 +22,8 @@ class ExactEngine:
 
     def __init__(self, model: SpikeSCR, device: str = "cpu", dense: bool = False) -> None:
         self.network, self.device, self.dense = quantise(model), device, dense
-        self.boundaries = list(model.shape.boundaries)
-        self.control_boundaries = model.shape.control_boundaries
+        self.boundaries: Sequence[str] = list(model.shape.boundaries)
+        self.control_boundaries: Sequence[str] = model.shape.control_boundaries
 
     def open(self, counts: np.ndarray) -> ExactProbe:
         if self.dense:

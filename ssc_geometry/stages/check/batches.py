@@ -4,7 +4,7 @@ Rounding may depend on a batch's size and on a row's place, but never on what th
 So exchanging only the other rows tells real coupling from noise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -63,22 +63,23 @@ def check_batches(adapter: Adapter, batch: np.ndarray) -> list[Finding]:
         if any(finding.status == "handled" for finding in findings):
             findings.append(Finding(name, "handled", detail))  # The cause is named already.
             continue
-        module, gap = _first_difference(adapter, batch, worst, places[worst])
+        modules = list(_differing_modules(adapter, batch, worst, places[worst]))
         could_be_rounding = name != _COMPANY and 2 * changed <= size
-        if module and could_be_rounding and gap <= ROUNDING:
-            detail += f" It starts as rounding in {module}, and a threshold magnifies it."
+        if could_be_rounding and modules and modules[0][1] <= ROUNDING:
+            detail += f" It starts as rounding in {modules[0][0]}, and a threshold magnifies it."
             advice = "The audit keeps one batch shape, and tests each witness alone."
             findings.append(Finding(name, "note", detail, advice))
-        else:
-            detail += f" The first module whose output differs is {module}." if module else ""
-            findings.append(Finding(name, "handled", detail, _ALONE))
+            continue
+        if culprit := next((module for module, gap in modules if gap > ROUNDING), None):
+            detail += f" The first module whose output differs is {culprit}."
+        findings.append(Finding(name, "handled", detail, _ALONE))
     return findings
 
 
-def _first_difference(
+def _differing_modules(
     adapter: Adapter, batch: np.ndarray, row: int, other: Place
-) -> tuple[str | None, float]:
-    """The first module to give that row another output in the other place, and by how much."""
+) -> Iterator[tuple[str, float]]:
+    """Call by call: the modules that give that row another output elsewhere, and by how much."""
     names = [name for name, _ in adapter.module.named_modules() if name]
     (_, alone), (order, together), (_, elsewhere) = (
         _record(adapter, names, inputs) for inputs in (batch[:1], batch, other[0])
@@ -89,8 +90,7 @@ def _first_difference(
         if name in axes and (pair := next(calls[name], None)):
             a, b = (_row(out, axes[name], i) for out, i in zip(pair, (row, other[1]), strict=True))
             if a.size and (gap := float(gaps(a, b)[0])):
-                return name, gap
-    return None, 0.0
+                yield name, gap
 
 
 def _record(adapter: Adapter, names: Sequence[str], inputs: np.ndarray) -> tuple[list[str], Calls]:

@@ -17,7 +17,7 @@ from ssc_geometry.engines.exact.weights import MLP, Affine, Attention, Local, Ne
 class Sparse:
     """An `Arithmetic` on arrays whose width is padded to whole panels."""
 
-    batch = 31  # Odd, so that a spike has a majority and rows do not share cache sets.
+    batch = 63  # Odd, so that a spike has a majority and rows do not share cache sets.
 
     def __init__(self, network: Network, counts: np.ndarray) -> None:
         self.network = network

@@ -15,53 +15,67 @@ _POSITIONS = np.argsort(
 
 
 class Changes(NamedTuple):
-    """Sparse rows, B + 1 for each step: the anchor, then each input minus the anchor."""
+    """Sparse rows, B + 1 for each step: the anchor, then each input minus the anchor.
 
-    starts: np.ndarray  # [T·(B+1) + 1]: where each row begins in the next two
+    An amount of zero ends a row. A loop that looks for it mispredicts once, where one over a
+    known length is unrolled by the compiler, and mispredicts twice.
+    """
+
     offsets: np.ndarray  # Each entry's channel, times PANEL: where its weights are in a panel.
     amounts: np.ndarray
 
 
 @kernel
 def find_changes(x: np.ndarray) -> Changes:
-    """The anchor is the rounded mean of the batch, which for spikes is the majority.
-
-    Any anchor gives the same sums. A good one leaves few entries.
-    """
+    """Any anchor gives the same sums. A good one leaves few entries."""
     steps, batch, width = x.shape
     stride = PANEL
     while stride < width:
         stride *= 2
-    rows = np.zeros((batch + 1, stride), np.int8)
-    totals = np.empty(width, np.int32)
-    starts = np.zeros(steps * (batch + 1) + 1, np.int64)
-    room = (batch + 1) * width + 8  # The most that one step can need.
-    entries = np.empty((2, room + x.size // 8), np.int32)
-    end = 0
+    rows = np.zeros((batch + 2) * stride, np.int8)
+    anchor, always_zero = rows[:width], (batch + 1) * stride
+    positions = np.empty((batch + 1) * (width + 1) + 8, np.int32)
+    offsets, amounts = np.empty(x.size // 6, np.int32), np.empty(x.size // 6, np.int32)
+    total = 0
     for t in range(steps):
-        if end + room > entries.shape[1]:
-            entries = np.concatenate((entries, entries), axis=1)
-        offsets, amounts, begin = entries[0], entries[1], end
-        for n in range(0, width, PANEL):
-            total = convert(load(x, t * batch * width + n, PANEL), np.int16)
-            for b in range(1, batch):
-                total = total + convert(load(x, (t * batch + b) * width + n, PANEL), np.int16)
-            store(totals, n, convert(total, np.int32))
-        for n in range(width):
-            rows[0, n] = np.int32(np.float32(totals[n]) * np.float32(1 / batch) + np.float32(0.5))
+        _rounded_mean(x[t], anchor)
+        found = 0
         for b in range(batch + 1):
             for n in range(0, width, PANEL):
                 row = load(rows, n, PANEL)
                 if b:
                     row = load(x, (t * batch + b - 1) * width + n, PANEL) - row
                     store(rows, b * stride + n, row)
-                end = _append(offsets, end, bits(row != 0), b * stride + n)
-            starts[t * (batch + 1) + b + 1] = end
-        flat = rows.reshape(-1)
-        for entry in range(np.uint64(begin), np.uint64(end)):
-            amounts[entry] = flat[np.uint32(offsets[entry])]
-            offsets[entry] = (offsets[entry] & (stride - 1)) * PANEL
-    return Changes(starts, entries[0], entries[1])
+                found = _append(positions, found, bits(row != 0), b * stride + n)
+            positions[found] = always_zero
+            found += 1
+        if total + found > len(offsets):
+            more = np.empty(max(total, found), np.int32)
+            offsets, amounts = np.concatenate((offsets, more)), np.concatenate((amounts, more))
+        _look_up(positions[:found], rows, stride, offsets[total:], amounts[total:])
+        total += found
+    return Changes(offsets[:total], amounts[:total])
+
+
+@kernel
+def _rounded_mean(inputs: np.ndarray, mean: np.ndarray) -> None:
+    """For spikes, this is the majority."""
+    batch, width = inputs.shape
+    for n in range(0, width, PANEL):
+        total = convert(load(inputs, n, PANEL), np.int16)
+        for b in range(1, batch):
+            total = total + convert(load(inputs, b * width + n, PANEL), np.int16)
+        store(mean, n, convert(convert(total, np.float32) * (1 / batch) + 0.5, np.int8))
+
+
+@kernel
+def _look_up(
+    positions: np.ndarray, rows: np.ndarray, stride: int, offsets: np.ndarray, amounts: np.ndarray
+) -> None:
+    for i in range(len(positions)):
+        offsets[i] = (positions[i] & (stride - 1)) * PANEL
+    for i in range(len(positions)):
+        amounts[i] = rows[np.uint32(positions[i])]
 
 
 @inlined

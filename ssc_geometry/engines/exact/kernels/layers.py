@@ -22,11 +22,13 @@ class Panels(NamedTuple):
 
 
 @inlined
-def _add_row(sums: Any, panel: np.ndarray, changes: Changes, row: int) -> Any:
-    starts, offsets, amounts = changes
-    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+def _add_row(sums: Any, panel: np.ndarray, changes: Changes, entry: Any) -> tuple[Any, Any]:
+    """The sums with the row that starts at `entry` added, and where the next row starts."""
+    offsets, amounts = changes
+    while amounts[entry]:
         sums = sums + load(panel, offsets[entry], PANEL) * amounts[entry]
-    return sums
+        entry += np.uint64(1)
+    return sums, entry + np.uint64(1)
 
 
 @kernel
@@ -36,12 +38,12 @@ def fire(layer: Panels, changes: Changes, gate: np.ndarray | None, spikes: np.nd
     for first in range(0, width, PANEL):
         panel = layer.weight[first // PANEL]
         bias, scale = load(layer.bias, first, PANEL), load(layer.scale, first, PANEL)
-        membranes = np.zeros((batch, PANEL), np.float32)
+        membranes, entry = np.zeros((batch, PANEL), np.float32), np.uint64(0)
         for t in range(steps):
-            anchor = _add_row(bias, panel, changes, t * (batch + 1))
+            anchor, entry = _add_row(bias, panel, changes, entry)
             for b in range(batch):
                 at = (t * batch + b) * width + first
-                sums = _add_row(anchor, panel, changes, t * (batch + 1) + b + 1)
+                sums, entry = _add_row(anchor, panel, changes, entry)
                 current = convert(sums, np.float32) * scale
                 if gate is not None:
                     current = where(load(gate, at, PANEL) != 0, current, 0)
@@ -56,10 +58,11 @@ def charge(layer: Panels, changes: Changes, currents: np.ndarray) -> None:
     steps, batch, width = currents.shape
     for first in range(0, width, PANEL):
         panel, scale = layer.weight[first // PANEL], load(layer.scale, first, PANEL)
+        bias, entry = load(layer.bias, first, PANEL), np.uint64(0)
         for t in range(steps):
-            anchor = _add_row(load(layer.bias, first, PANEL), panel, changes, t * (batch + 1))
+            anchor, entry = _add_row(bias, panel, changes, entry)
             for b in range(batch):
-                sums = _add_row(anchor, panel, changes, t * (batch + 1) + b + 1)
+                sums, entry = _add_row(anchor, panel, changes, entry)
                 store(currents, (t * batch + b) * width + first, convert(sums, np.float32) * scale)
 
 

@@ -11,11 +11,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 ALIGNMENT = 64
+
+# Callers leave out an intrinsic's first parameter, which a type checker cannot know.
+intrinsic: Any = extending.intrinsic
 
 
 class Vector(types.Type):
@@ -91,12 +94,13 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Flags to 0 and 1, signed integers to wider ones, or those to floats (to nearest)."""
+    """Flags to 0 and 1; integers to wider ones or to the nearest floats; floats toward zero."""
     result = Vector(dtype.dtype, vector.lanes)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         widen = builder.zext if vector.dtype == types.boolean else builder.sext
         cast = builder.sitofp if isinstance(result.dtype, types.Float) else widen
+        cast = builder.fptosi if isinstance(vector.dtype, types.Float) else cast
         return cast(values[0], context.get_value_type(result))
 
     return result(vector, dtype), generate

@@ -1,6 +1,6 @@
 """The stem, whose inputs are counts: sums in 64 bits, which a move changes at six steps at most."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ class Stem(NamedTuple):
 
 
 @kernel
-def _add_count(weight: np.ndarray, sums: np.ndarray, t: int, feature: int, amount: int) -> None:
+def _add_count(weight: np.ndarray, sums: np.ndarray, t: int, feature: int, amount: Any) -> None:
     for tap in range(3):
         if t != NOWHERE and 0 <= t + 1 - tap < len(sums):
             row, weights = sums[t + 1 - tap], weight[tap, feature]

@@ -1,0 +1,57 @@
+"""What a census adds to a foreign model's own batched forward passes.
+
+The model is `examples/outside_model.py`, on bundled speech. Its weights are an argument.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+from examples.outside_model import AdaptiveRecurrent, frames
+from ssc_geometry import pipeline
+from ssc_geometry.data.corpus import ArrayCorpus
+from ssc_geometry.data.events import open_events
+from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.progress import SILENT
+from ssc_geometry.resources import BUNDLED_DATA
+from ssc_geometry.stages.census import Machines
+from ssc_geometry.stages.opening import Design
+from ssc_geometry.stages.splits import Split
+from ssc_geometry.stages.subjects import Foreign
+from ssc_geometry.threads import core_count
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("weights", type=Path)
+    parser.add_argument("--workers", type=int, default=core_count())
+    options = parser.parse_args()
+    model, passes = AdaptiveRecurrent(options.weights).eval(), []
+    model.register_forward_pre_hook(lambda *_: passes.append(time.perf_counter()))
+    model.register_forward_hook(lambda *_: passes.append(time.perf_counter() - passes.pop()))
+    with open_events(BUNDLED_DATA) as events:
+        quietest = min(range(len(events)), key=lambda index: len(events.events(index)[0]))
+        corpus = ArrayCorpus([frames(*events.events(quietest))], [events.labels[quietest]])
+    split, subject = Split.of_arrays(corpus), Foreign.bind(Adapter(model), (), None)
+    design, machines = Design(split.everything()), Machines(options.workers, "cpu")
+    with (
+        tempfile.TemporaryDirectory() as out,
+        pipeline.begin(subject, split, design, Path(out), machines, SILENT) as run,
+    ):
+        passes.clear()
+        started = time.perf_counter()
+        run.census()
+        spent, source = time.perf_counter() - started, run.writer.study.sources.iloc[0]
+        size = run.writer.manifest.options["batch_size"]
+    own = sorted(passes)[len(passes) // 2] / size  # A typical full batch, for each of its inputs.
+    each = spent / source["unique_candidates"]
+    print(
+        f"{source['unique_candidates']:,} candidates, {source['class_changed_unique']:,} of them "
+        f"class-changing. The census: {1e3 * each:.1f} ms each. The model alone, in batches of "
+        f"{size}: {1e3 * own:.1f} ms. Overhead: {each / own - 1:.1%}."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+import argparse
+
+import pytest
+import torch
+
+from ssc_geometry.errors import InputError
+from ssc_geometry.models.checkpoint import load_spikescr, state_sha256
+from ssc_geometry.models.spikescr import Shape, SpikeSCR
+
+
+def test_the_default_shape_is_the_authors():
+    model = SpikeSCR(Shape())
+    assert len(model.state_dict()) == 168
+    assert sum(parameter.numel() for parameter in model.parameters()) == 3_302_416
+
+
+@pytest.mark.parametrize("key", [None, "model_state_dict", "state_dict"])
+@pytest.mark.parametrize("prefix", ["", "module."])
+def test_usual_ways_of_saving(tiny, tmp_path, key, prefix):
+    state = {prefix + name: tensor for name, tensor in tiny.state_dict().items()}
+    torch.save({key: state, "epoch": 3} if key else state, tmp_path / "a.pt")
+    assert state_sha256(load_spikescr(tmp_path / "a.pt")) == state_sha256(tiny)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"options": argparse.Namespace()}, "save only the weights"),
+        ({"head.weight": torch.full((35, 32), torch.nan)}, "head.weight holds NaN"),
+        ({"head.weight": torch.zeros(35, 31)}, "do not fit together.*--model"),
+        ({"stray.weight": torch.zeros(1)}, "do not fit together"),
+    ],
+)
+def test_refusals_give_the_way_out(tiny, tmp_path, change, cause):
+    torch.save({**tiny.state_dict(), **change}, tmp_path / "a.pt")
+    with pytest.raises(InputError, match=cause):
+        load_spikescr(tmp_path / "a.pt")

@@ -15,7 +15,6 @@ make /opt/venv/.audit VENV=/opt/venv
 import os, torch
 assert (torch.version.cuda is not None) == (os.environ["TORCH"] == "cuda"), torch.__version__'
 make verify VENV=/opt/venv
-/opt/venv/bin/python -m compileall -q ssc_geometry
 
 # A study records this name, with a hash of the manifests and so of all that the image holds.
 echo "ssc-geometry:$TORCH@$(cat manifests/*.sha256 | sha256sum | cut -c1-12)" >/etc/ssc-geometry-image

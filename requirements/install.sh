@@ -19,6 +19,7 @@ analysis)
     "${PYTHON:-python3}" -m venv "$venv"
     locked analysis
     install --no-build-isolation --editable "$locks/.."
+    "$venv/bin/python" -m compileall -q "$locks/../ssc_geometry"
     ;;
 audit)
     locked audit

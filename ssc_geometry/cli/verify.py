@@ -5,10 +5,10 @@ import argparse
 from ssc_geometry.capsule.manifests import renew_manifests, verify_capsule
 from ssc_geometry.cli import arguments
 from ssc_geometry.cli.terminal import Terminal
-from ssc_geometry.records.manifest import MANIFEST
+from ssc_geometry.records.archive import published_study
 from ssc_geometry.records.study import Study
-from ssc_geometry.records.verify import verify_records, verify_study
-from ssc_geometry.resources import ROOT
+from ssc_geometry.records.verify import verify_study
+from ssc_geometry.resources import BUNDLED_STUDY, ROOT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,6 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
         if options.renew:
             renew_manifests(ROOT)
         facts = verify_capsule(ROOT)
-        for manifest in sorted(ROOT.glob(f"records/*/{MANIFEST}")):
-            verify_records(Study(manifest.parent))
-            facts.append(f"records/{manifest.parent.name}: every table matches its hashes.")
+        published_study()  # Checks the published records against their binding.
+        facts += verify_study(Study(BUNDLED_STUDY))
     terminal.note("\n".join(facts))

@@ -17,7 +17,7 @@ from ssc_geometry.stages.splits import Panel, Split, open_split
 from ssc_geometry.stages.subjects import Checkpoint
 from ssc_geometry.threads import map_threads
 
-_SOURCES, _LOOKED_AT, _POPULATION = 3, 100, 16
+_SOURCES, _LOWEST, _LOOKED_AT, _POPULATION = 3, 10, 100, 16
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +30,8 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
     subject, machines = Checkpoint.load(BUNDLED_MODEL), runs.machines(options)
     with open_split(BUNDLED_DATA) as inputs:
         terminal.note(
-            f"The demo audits the {_SOURCES} correct utterances with the lowest margins among "
-            f"{_LOOKED_AT}, so that something flips. Its rates are far above a panel's."
+            f"The demo audits {_SOURCES} sparse utterances, picked by low margin among the correct "
+            "ones so that something flips. Its rates are far above a panel's."
         )
         plan = Design(_lowest_margins(subject, inputs, machines, terminal))
         with pipeline.begin(
@@ -55,5 +55,6 @@ def _lowest_margins(
             return float(class_margin(scores, label))
 
         margins = np.array(list(map_threads(margin, positions.tolist(), machines.workers)))
-    lowest = np.argsort(np.where(margins > 0, margins, np.inf), kind="stable")[:_SOURCES]
-    return Panel(positions[lowest].tolist(), "picked for their low margins, so not representative")
+    lowest = positions[np.argsort(np.where(margins > 0, margins, np.inf), kind="stable")[:_LOWEST]]
+    quickest = sorted(lowest.tolist(), key=lambda at: np.count_nonzero(inputs[at].counts))
+    return Panel(quickest[:_SOURCES], "picked for their low margins, so not representative")

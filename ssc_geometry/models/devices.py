@@ -22,6 +22,11 @@ def choose_device(name: str | None) -> str:
     return name
 
 
+def device_kind(name: str) -> str:
+    """What records say: `cuda`, whichever GPU it was."""
+    return name.partition(":")[0]
+
+
 def every_device(name: str) -> list[str]:
     """`cuda` stands for all the GPUs that this process may see."""
     return [f"cuda:{i}" for i in range(torch.cuda.device_count())] if name == "cuda" else [name]

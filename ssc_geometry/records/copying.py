@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ssc_geometry.errors import InputError
+from ssc_geometry.files import atomic
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
 from ssc_geometry.records.writer import write_study
@@ -20,19 +21,13 @@ def copy_study(study: Study, out: Path) -> Study:
                 for file in study.files(name):
                     shutil.copyfile(file, out / name / file.name)
                 writer.manifest.tables[name] = entry
-        if (
-            not study.record_hashes().items()
-            <= {n: e.canonical_sha256 for n, e in writer.manifest.tables.items()}.items()
-        ):
-            raise InputError(
-                f"{out} holds other records than {study.folder}. Choose another folder."
-            )
-        checkpoint = study.manifest.checkpoint
-        if (
-            checkpoint
-            and (study.folder / checkpoint.name).is_file()
-            and not out.samefile(study.folder)
-        ):
-            shutil.copyfile(study.folder / checkpoint.name, out / checkpoint.name)
+            held = writer.manifest.tables[name]
+            if entry.bit_exact and held.canonical_sha256 != entry.canonical_sha256:
+                raise InputError(f"{out} holds other records of {name}. Choose another folder.")
+        if checkpoint := study.manifest.checkpoint:
+            kept, copy = study.folder / checkpoint.name, out / checkpoint.name
+            if kept.is_file() and not copy.exists():
+                with atomic(copy) as partial:
+                    shutil.copyfile(kept, partial)
         writer.save()
         return writer.study

@@ -57,14 +57,11 @@ class Study:
             raise InputError(f"The table {name} of {self.folder} is {state}.")
         return [self.folder / name / file for file in self.manifest.tables[name].files]
 
-    def arrow(
-        self, name: str, columns: Sequence[str] | None = None, source: int | None = None
-    ) -> pa.Table:
-        """A table, or only one source's rows of it. `matrix` turns its list columns into arrays."""
-        rows = None if source is None else ds.field("source_index") == source
+    def arrow(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """A whole table. `matrix` turns its list columns into arrays."""
         files = [str(path) for path in self.files(name)]
         try:
-            return ds.dataset(files).to_table(columns and list(columns), rows)
+            return ds.dataset(files).to_table(columns and list(columns))
         except (pa.ArrowInvalid, OSError) as error:
             raise InputError(f"The table {name} of {self.folder} is damaged: {error}") from error
 

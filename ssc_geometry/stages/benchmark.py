@@ -7,6 +7,7 @@ import numpy as np
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.errors import InputError
+from ssc_geometry.models.devices import device_kind
 from ssc_geometry.progress import Progress
 from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.stages.batches import batch_threads, groups, padded_softmax, summed
@@ -30,11 +31,8 @@ def run_benchmark(
     """`native` runs each input alone at its own horizon; `batch` pads groups. Returns the table."""
     if contract == "batch" and not isinstance(subject, Checkpoint):
         raise InputError("Padded batches are defined for SpikeSCR only. Use --contract native.")
-    engine = (
-        subject.engine(device)
-        if subject.contract == "exact" and contract == "native"
-        else subject.judge(device)
-    )
+    exact = subject.contract == "exact" and contract == "native"
+    engine = subject.engine(device) if exact else subject.judge(device)
 
     def classify(positions: Sequence[int]) -> list[dict[str, Any]]:
         sources: list[Source] = [split[position] for position in positions]
@@ -53,11 +51,11 @@ def run_benchmark(
         return [columns]
 
     made = {"split": split.name, "contract": contract, "engine": engine.name}
-    made["device"] = device.partition(":")[0]
+    made["device"] = device_kind(device)
     attributes: dict[str, Any] = made | {"population": len(population), "group_size": group_size}
     attributes["data_sha256"] = split.binding.sha256
     name = writer.free_name("-".join(["benchmark", *made.values()]), **attributes)
-    table = writer.table(name, bit_exact=engine.name == "exact", **attributes)
+    table = writer.table(name, bit_exact=exact, **attributes)
     threads = engine.threads(workers)
     if contract == "batch":
         threads = batch_threads(workers, group_size, device)

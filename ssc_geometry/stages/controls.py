@@ -44,15 +44,12 @@ class _Condition:
 def _conditions(model: SpikeSCR) -> Iterator[_Condition]:
     yield from (_Condition("native", alone=True), _Condition("padded", alone=True))
     yield from (_Condition("batch"), _Condition("reversed", reverse=True))
-    if (
-        model.layout[0] == "public"
-    ):  # A network trained with the corrected path has nothing to mend.
-        for name, layout in _INTERVENTIONS.items():
-            yield from (
-                _Condition(name, layout),
-                _Condition(f"{name}_reversed", layout, reverse=True),
-            )
-        yield _Condition("corrected_native", _INTERVENTIONS["corrected"], alone=True)
+    if model.layout[0] == "corrected":  # A network trained that way has nothing to mend.
+        return
+    for name, layout in _INTERVENTIONS.items():
+        yield _Condition(name, layout)
+        yield _Condition(f"{name}_reversed", layout, reverse=True)
+    yield _Condition("corrected_native", _INTERVENTIONS["corrected"], alone=True)
 
 
 def run_controls(
@@ -67,7 +64,7 @@ def run_controls(
     progress: Progress,
 ) -> None:
     made: dict[str, Any] = {"split": split.name, "population": len(population)}
-    made |= {"group_size": group_size, "device": device}
+    made |= {"group_size": group_size, "device": device, "data_sha256": split.binding.sha256}
     variant = writer.free_name("controls", **made).removeprefix("controls")
     controls, padding, pairs = (
         writer.table(kind + variant, bit_exact=False, **made)
@@ -77,16 +74,13 @@ def run_controls(
         return
     conditions, members = list(_conditions(model)), groups(population, group_size)
     missing = [i for i in range(len(members)) if not (controls.has(i) and padding.has(i))]
-    total, left = len(population), sum(len(members[part]) for part in missing)
-    with progress.task(
-        "Controls", total * len(conditions), (total - left) * len(conditions)
-    ) as advance:
+    total = len(conditions) * len(population)
+    left = len(conditions) * sum(len(members[part]) for part in missing)
+    threads = batch_threads(workers, group_size, device)
+    with progress.task("Controls", total, total - left) as advance:
         for part in missing:
-            group = _Group(model, split, members[part], device)
-            found = []
-            for rows in map_threads(
-                group.run, conditions, batch_threads(workers, group_size, device)
-            ):
+            group, found = _Group(model, split, members[part], device), []
+            for rows in map_threads(group.run, conditions, threads):
                 found.append(rows)
                 advance(len(rows))
             controls.write(part, pa.concat_tables(found))

@@ -9,6 +9,7 @@ import pyarrow as pa
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.models.devices import device_kind
 from ssc_geometry.progress import Progress
 from ssc_geometry.records.outcomes import transition_codes
 from ssc_geometry.records.schemas import Transition
@@ -43,7 +44,7 @@ BRIEF = Sample(3, 1, "every witness, and 3 class-changing and 1 preserved candid
 
 
 def replay_name(engine: Engine) -> str:
-    return f"replay-{engine.name}-{engine.device.partition(':')[0]}"
+    return f"replay-{engine.name}-{device_kind(engine.device)}"
 
 
 def run_replay(
@@ -56,57 +57,26 @@ def run_replay(
     study, name = writer.study, replay_name(engine)
     if not (study.has("candidates") and study.has("inputs")):
         raise InputError(f"{study.folder} lacks its candidates or their inputs: nothing to replay.")
+    if study.has(name):
+        return name
     sample = COMPLETE if complete or engine.name == "exact" else BRIEF
-    exact = engine.name == study.manifest.contract == "exact"
-    has_scores, witnesses = study.has("candidates", "scores"), _witnesses(study)
-    clean_scores = (
-        dict(zip(study.sources["source_index"], study.sources["clean_scores"], strict=True))
-        if exact
-        else {}
-    )
+    made = {"engine": engine.name, "device": device_kind(engine.device), "sample": sample.words}
+    if name in study.manifest.tables and study.manifest.tables[name].attributes != made:
+        writer.discard(name)  # An interrupted replay of another sample.
+    witnesses, clean_scores = _witnesses(study), {}
+    if engine.name == study.manifest.contract == "exact":
+        clean_scores = study.sources.set_index("source_index")["clean_scores"].to_dict()
 
     def replay(item: tuple[Source, pa.Table]) -> list[dict[str, Any]]:
         source, candidates = item
         rows = sample.rows(source.id, candidates["transition_code"].to_numpy())
         recorded = candidates.take(np.union1d(rows, witnesses.get(source.id, rows)))
-        probe, moves = engine.open(source.counts), moves_of(source, recorded)
-        clean, size = probe.clean_scores, engine.chunk(len(source.counts))
-        chunks = (probe.evaluate(moves[i : i + size]).scores for i in range(0, len(moves), size))
-        scores = np.concatenate([clean[None][:0], *chunks])
-        codes = transition_codes(scores.argmax(1), int(clean.argmax()), source.label)
-        if exact:
-            _demand_same_bits(source, recorded, scores, codes, clean, clean_scores[source.id])
-        columns = {
-            "source_index": source.id,
-            "candidate_index": recorded["candidate_index"],
-            "label": source.label,
-            "recorded_prediction": recorded["candidate_prediction"],
-            "recorded_transition_code": recorded["transition_code"],
-            "clean_prediction": clean.argmax(),
-            "prediction": scores.argmax(1),
-            "transition_code": codes,
-            "scores": scores,
-            "recorded_scores": recorded["scores"] if has_scores else None,
-        }
-        return [columns]
+        return [_replay_source(engine, source, recorded, clean_scores.get(source.id))]
 
-    made = {
-        "engine": engine.name,
-        "device": engine.device.partition(":")[0],
-        "sample": sample.words,
-    }
     wanted = [*MOVE_COLUMNS, "candidate_index", "candidate_prediction", "transition_code"]
-    items = sources_with(study, [*wanted, "scores"] if has_scores else wanted)
-    if (
-        (earlier := writer.manifest.tables.get(name))
-        and earlier.attributes != made
-        and not earlier.finished
-    ):
-        writer.discard(name)
-    if study.has(name):
-        return name
+    wanted += ["scores"] if study.has("candidates", "scores") else []
     # A replay tests a machine and may take witnesses from any device, so it is no exact record.
-    table = writer.table(name, bit_exact=False, **made)
+    table, items = writer.table(name, bit_exact=False, **made), sources_with(study, wanted)
     title, threads = f"Replay: {engine.name}", engine.threads(workers)
     try:
         fill_parts(title, [table], replay, items, threads, progress, len(study.sources))
@@ -114,6 +84,31 @@ def run_replay(
         writer.discard(name)
         raise
     return name
+
+
+def _replay_source(
+    engine: Engine, source: Source, recorded: pa.Table, exact_clean: np.ndarray | None
+) -> dict[str, Any]:
+    """Given the recorded clean scores of an exact study, demand the same bits throughout."""
+    probe, moves = engine.open(source.counts), moves_of(source, recorded)
+    clean, size = probe.clean_scores, engine.chunk(len(source.counts))
+    chunks = (probe.evaluate(moves[i : i + size]).scores for i in range(0, len(moves), size))
+    scores = np.concatenate([np.empty((0, len(clean)), np.float32), *chunks])
+    codes = transition_codes(scores.argmax(1), int(clean.argmax()), source.label)
+    if exact_clean is not None:
+        _demand_same_bits(source, recorded, scores, codes, clean, exact_clean)
+    return {
+        "source_index": source.id,
+        "candidate_index": recorded["candidate_index"],
+        "label": source.label,
+        "recorded_prediction": recorded["candidate_prediction"],
+        "recorded_transition_code": recorded["transition_code"],
+        "clean_prediction": clean.argmax(),
+        "prediction": scores.argmax(1),
+        "transition_code": codes,
+        "scores": scores,
+        "recorded_scores": recorded["scores"] if "scores" in recorded.column_names else None,
+    }
 
 
 def _witnesses(study: Study) -> dict[int, np.ndarray]:

@@ -1,6 +1,8 @@
 """Search (§3.7): rank each source's moves by surrogate gradients, then meet the outcomes."""
 
 import copy
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.neighborhoods import Moves
+from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.engines.reference import ReferenceEngine
 from ssc_geometry.errors import CheckError
 from ssc_geometry.models.neurons import LIF
@@ -16,7 +19,6 @@ from ssc_geometry.models.spikescr import SpikeSCR
 from ssc_geometry.models.training.fused import FusedLIF
 from ssc_geometry.progress import Progress
 from ssc_geometry.records.schemas import POLICIES, Transition, build_table, table_of_rows
-from ssc_geometry.records.study import matrix
 from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.stages.parts import fill_parts
 from ssc_geometry.stages.recorded import MOVE_COLUMNS, moves_of, sources_with
@@ -63,63 +65,60 @@ def run_search(
     study, reference = writer.study, ReferenceEngine(model, device)
     if study.has("witnesses"):
         return
-    clean_scores = dict(
-        zip(
-            study.sources["source_index"],
-            matrix(study.arrow("sources")["clean_scores"]),
-            strict=True,
-        )
-    )
+    threads, total = reference.threads(workers), len(study.sources)
+    table = partial(writer.table, bit_exact=False, device=device)
+    rankings, gradients = table("rankings"), table("gradients")
+    clean_scores = study.sources.set_index("source_index")["clean_scores"].to_dict()
+    parts = {source: part for part, source in enumerate(clean_scores)}
 
     def rank(item: tuple[Source, pa.Table]) -> tuple[pa.Table, dict[str, Any]]:
-        source, moves = item[0], moves_of(*item)
-        predicted, runner_up = np.argsort(-clean_scores[source.id], kind="stable")[:2]
-        scores, gradients = rival_gradients(model, source.counts, predicted, device)
-        if (scores != reference.open(source.counts).clean_scores).any():
-            raise CheckError(f"Gradient mode changed the forward pass of source {source.id}.")
-        rankings = []
-        for policy, values in zip(
-            POLICIES, move_scores(gradients, scores, moves, predicted, runner_up), strict=True
-        ):
-            columns = {"source_index": source.id, "policy": policy, "move_score": values}
-            columns["candidate_index"] = np.arange(len(moves))
-            columns["rank"] = np.argsort(np.argsort(-values, kind="stable")) + 1
-            rankings.append(build_table("rankings", columns))
-        return pa.concat_tables(rankings), {
-            "source_index": source.id,
-            "rival_class": runner_up,
-            "surrogate_clean_scores": scores[None],
-            "runner_up_gradient": gradients[runner_up].reshape(1, -1),
-        }
+        source = item[0]
+        return _rank(model, reference, source, moves_of(*item), clean_scores[source.id])
 
     def witness(item: tuple[Source, pa.Table]) -> list[pa.Table]:
-        source, candidates = item
-        adverse, rows = (
-            np.flatnonzero(candidates["transition_code"].to_numpy() == Transition.ADVERSE),
-            [],
-        )
-        if len(adverse):
-            probe = reference.open(source.counts)
-            ranks = (
-                writer.study.arrow("rankings", ["rank"], source.id)["rank"]
-                .to_numpy()
-                .reshape(len(POLICIES), -1)
-            )
-            for policy, ranked in zip(POLICIES, ranks, strict=True):
-                first = int(adverse[ranked[adverse].argmin()])
-                fresh = probe.evaluate(moves_of(source, candidates.slice(first, 1))).scores.argmax()
-                recorded = candidates["candidate_prediction"][first].as_py()
-                rows.append((source.id, policy, first, ranked[first], recorded, fresh))
-        return [table_of_rows("witnesses", rows)]
+        ranks = rankings.read(parts[item[0].id])["rank"].to_numpy()
+        return [table_of_rows("witnesses", list(_first_witnesses(reference, *item, ranks)))]
 
-    threads, total = reference.threads(workers), len(study.sources)
-    if not (study.has("rankings") and study.has("gradients")):
-        tables = [
-            writer.table(name, bit_exact=False, device=device) for name in ("rankings", "gradients")
-        ]
-        fill_parts(
-            "Gradients", tables, rank, sources_with(study, MOVE_COLUMNS), threads, progress, total
-        )
+    moves = sources_with(study, MOVE_COLUMNS)
+    fill_parts("Gradients", [rankings, gradients], rank, moves, threads, progress, total)
     outcomes = sources_with(study, [*MOVE_COLUMNS, "transition_code", "candidate_prediction"])
-    table = writer.table("witnesses", bit_exact=False, device=device)
-    fill_parts("Witnesses", [table], witness, outcomes, threads, progress, total)
+    fill_parts("Witnesses", [table("witnesses")], witness, outcomes, threads, progress, total)
+
+
+def _rank(
+    model: SpikeSCR, reference: Engine, source: Source, moves: Moves, clean_scores: np.ndarray
+) -> tuple[pa.Table, dict[str, Any]]:
+    """A source's rows of `rankings` and of `gradients`."""
+    predicted, runner_up = np.argsort(-clean_scores, kind="stable")[:2]
+    scores, gradients = rival_gradients(model, source.counts, predicted, reference.device)
+    if (scores != reference.open(source.counts).clean_scores).any():
+        raise CheckError(f"Gradient mode changed the forward pass of source {source.id}.")
+    promises = np.stack(move_scores(gradients, scores, moves, predicted, runner_up))
+    rankings = {
+        "source_index": source.id,
+        "policy": np.repeat(POLICIES, len(moves)),
+        "candidate_index": np.tile(np.arange(len(moves)), len(POLICIES)),
+        "move_score": promises.ravel(),
+        "rank": np.argsort(np.argsort(-promises, kind="stable")).ravel() + 1,
+    }
+    return build_table("rankings", rankings), {
+        "source_index": source.id,
+        "rival_class": runner_up,
+        "surrogate_clean_scores": scores[None],
+        "runner_up_gradient": gradients[runner_up].reshape(1, -1),
+    }
+
+
+def _first_witnesses(
+    reference: Engine, source: Source, candidates: pa.Table, ranks: np.ndarray
+) -> Iterator[tuple[Any, ...]]:
+    """Each policy's best-ranked adverse move, evaluated afresh."""
+    adverse = np.flatnonzero(candidates["transition_code"].to_numpy() == Transition.ADVERSE)
+    if not len(adverse):
+        return
+    probe = reference.open(source.counts)
+    for policy, ranked in zip(POLICIES, ranks.reshape(len(POLICIES), -1), strict=True):
+        first = int(adverse[ranked[adverse].argmin()])
+        fresh = probe.evaluate(moves_of(source, candidates.slice(first, 1))).scores.argmax()
+        recorded = candidates["candidate_prediction"][first].as_py()
+        yield source.id, policy, first, ranked[first], recorded, fresh

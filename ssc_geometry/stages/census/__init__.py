@@ -6,7 +6,7 @@ from functools import partial
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.neighborhoods import Neighborhood
-from ssc_geometry.models.devices import choose_device, every_device
+from ssc_geometry.models.devices import choose_device, device_kind, every_device
 from ssc_geometry.progress import Progress
 from ssc_geometry.records.writer import StudyWriter, TableWriter
 from ssc_geometry.stages.census.survey import Surveyor
@@ -71,7 +71,7 @@ def run_census(
 def _tables(writer: StudyWriter, device: str, traced: bool) -> list[TableWriter]:
     """`sources` comes last, so that once it is finished the others are too."""
     exact = writer.manifest.contract == "exact"
-    made_on = {} if exact else {"device": device.partition(":")[0]}
+    made_on = {} if exact else {"device": device_kind(device)}
     names = ["candidates", *(["traces", "replacements"] if traced else []), "sources"]
     tables = [writer.table(name, bit_exact=exact, **made_on) for name in names]
     return [writer.table("confirmations", bit_exact=False), *tables]

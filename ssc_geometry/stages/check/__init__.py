@@ -17,17 +17,15 @@ _PADDING_STEPS = 7
 
 def check_model(adapter: Adapter, inputs: Sequence[np.ndarray]) -> Verdict:
     """`inputs` are a few count arrays [T,F]; shifted copies make up for too few."""
-    steps = max(len(counts) for counts in inputs)
-    batch = pad(
-        [np.roll(inputs[i % len(inputs)], i // len(inputs), (0, 1)) for i in range(INPUTS)]
-    )[0]
+    shifted = [np.roll(inputs[i % len(inputs)], i // len(inputs), (0, 1)) for i in range(INPUTS)]
+    batch, _ = pad(shifted)
     findings = [_mode(adapter)]
     with adapter.evaluating():
         findings += _repeats(adapter, batch)
         if Verdict(findings).failures:
             return Verdict(findings)
         of_batches = check_batches(adapter, batch)
-        findings += [*of_batches, _padding(adapter, batch[0], steps)]
+        findings += [*of_batches, _padding(adapter, batch[0])]
     return Verdict(findings, all(finding.status != "handled" for finding in of_batches))
 
 
@@ -90,10 +88,10 @@ def _repeats(adapter: Adapter, batch: np.ndarray) -> list[Finding]:
     return [finite, state, Finding("Repeatability", "ok", "Identical inputs give the same bits.")]
 
 
-def _padding(adapter: Adapter, counts: np.ndarray, steps: int) -> Finding:
+def _padding(adapter: Adapter, counts: np.ndarray) -> Finding:
     native = adapter(adapter.tensor(counts[None]))
     try:
-        padded = adapter(adapter.tensor(pad([counts], steps + _PADDING_STEPS)[0]))
+        padded = adapter(adapter.tensor(pad([counts], len(counts) + _PADDING_STEPS)[0]))
     except ModelError:
         return Finding("Padding", "ok", "The model takes inputs of one length only.")
     if (gap := gaps(native, padded)[0]) <= ROUNDING:

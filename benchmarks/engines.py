@@ -13,6 +13,7 @@ import torch
 from tabulate import tabulate
 
 from benchmarks.timing import dense_floor, seconds
+from ssc_geometry.data.binning import MAX_HORIZON
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.engines.exact.engine import ExactEngine
@@ -53,25 +54,35 @@ def exact_cost(model: SpikeSCR, inputs: list[np.ndarray], device: str) -> float:
     return total / candidates
 
 
-def changed_spikes(model: SpikeSCR, counts: np.ndarray) -> float:
-    """Over all neurons, between the clean run and 16 of its neighbors."""
-    moves, own = ADJACENT.moves(counts), copy.deepcopy(model)
+def changed_spikes(model: SpikeSCR, inputs: list[np.ndarray]) -> int:
+    """Over all neurons, between each clean run and eight of its neighbors."""
+    own, changed = copy.deepcopy(model), 0
     own.set_layout("isolated", "isolated")
-    batch = np.concatenate([counts[None], moves[:: len(moves) // 16 + 1].apply(counts)])
     neurons = [name for name, module in own.named_modules() if isinstance(module, LIF)]
-    with recorded(own, neurons) as calls:
-        own(torch.from_numpy(batch))
-    return sum(float((spikes != spikes[:, :1]).sum()) for (spikes,) in calls.values())
+    for counts in inputs:
+        moves = ADJACENT.moves(counts)
+        batch = np.concatenate([counts[None], moves[:: len(moves) // 8 + 1].apply(counts)])
+        with recorded(own, neurons) as calls:
+            own(torch.from_numpy(batch))
+        changed += sum(int((spikes != spikes[:, :1]).sum()) for (spikes,) in calls.values())
+    return changed
 
 
-def busier(model: SpikeSCR, counts: np.ndarray) -> tuple[SpikeSCR, float]:
-    """Raise every neuron's gain until moves change at least 1.8 times the spikes."""
-    busy, before = copy.deepcopy(model), changed_spikes(model, counts)
+def busier(model: SpikeSCR, inputs: list[np.ndarray]) -> tuple[SpikeSCR, float]:
+    """Raise every neuron's bias until moves change at least 1.8 times the spikes.
+
+    Batch norm is calibrated again each time, or the later layers would saturate.
+    """
+    steps = min(map(len, inputs))
+    batch = torch.from_numpy(np.stack([counts[:steps] for counts in inputs])).float()
+    busy, before = copy.deepcopy(model), changed_spikes(model, inputs)
     for _ in range(20):
         for module in busy.modules():
             if isinstance(module, Norm):
-                module.weight *= 1.12
-        if (ratio := changed_spikes(busy, counts) / before) >= 1.8:
+                module.bias += 0.05
+                module.train().momentum = 1.0
+        busy(batch)
+        if (ratio := changed_spikes(busy.eval(), inputs) / before) >= 1.8:
             break
     return busy, ratio
 
@@ -80,7 +91,7 @@ def compare_engines(model: SpikeSCR, inputs: list[np.ndarray], device: str) -> N
     steps = float(np.mean([len(counts) for counts in inputs]))
     floor, rate = dense_floor(model.shape, steps)
     moves, probe = ADJACENT.moves(inputs[0])[:32], ReferenceEngine(model, device).open(inputs[0])
-    neighbors, (busy, ratio) = list(moves.apply(inputs[0])), busier(model, inputs[0])
+    neighbors, (busy, ratio) = list(moves.apply(inputs[0])), busier(model, inputs[::2])
     costs = {
         "reference": seconds(lambda: probe.evaluate(moves[:4], traces=True), 2) / 4,
         "dense float32, batches of 32, no traces": seconds(
@@ -89,9 +100,11 @@ def compare_engines(model: SpikeSCR, inputs: list[np.ndarray], device: str) -> N
         / len(neighbors),
         f"dense floor of one core, at {rate / 1e9:.0f} G/s": floor,
         "exact": exact_cost(model, inputs, device),
-        f"exact, {ratio:.1f} times the changed spikes": exact_cost(busy, inputs[::2], device),
+        f"exact, {ratio:.1f} times the changed spikes": exact_cost(busy, inputs, device),
     }
-    longer = exact_cost(model, [np.tile(inputs[0], (10, 1))[:2000]], device)
+    longer = exact_cost(
+        model, [np.tile(counts, (10, 1))[:MAX_HORIZON] for counts in inputs], device
+    )
     costs["exact, ten times the horizon, a tenth of a candidate"] = longer / 10
     rows = [(name, 1e3 * cost, cost / floor) for name, cost in costs.items()]
     print(tabulate(rows, [f"{steps:.0f} steps", "ms a candidate", "of the floor"], floatfmt=".3g"))

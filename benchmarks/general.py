@@ -26,13 +26,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("weights", type=Path)
     parser.add_argument("--workers", type=int, default=core_count())
+    parser.add_argument("--quantile", type=float, default=0.5, help="of the utterance's size")
     options = parser.parse_args()
     model, passes = AdaptiveRecurrent(options.weights).eval(), []
     model.register_forward_pre_hook(lambda *_: passes.append(time.perf_counter()))
     model.register_forward_hook(lambda *_: passes.append(time.perf_counter() - passes.pop()))
     with open_events(BUNDLED_DATA) as events:
-        quietest = min(range(len(events)), key=lambda index: len(events.events(index)[0]))
-        corpus = ArrayCorpus([frames(*events.events(quietest))], [events.labels[quietest]])
+        by_size = sorted(range(len(events)), key=lambda index: len(events.events(index)[0]))
+        chosen = by_size[round(options.quantile * (len(by_size) - 1))]
+        corpus = ArrayCorpus([frames(*events.events(chosen))], [events.labels[chosen]])
     split, subject = Split.of_arrays(corpus), Foreign.bind(Adapter(model), (), None)
     design, machines = Design(split.everything()), Machines(options.workers, "cpu")
     with (

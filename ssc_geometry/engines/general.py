@@ -41,7 +41,7 @@ class GeneralEngine:
     def threads(self, workers: int) -> int:
         return 1
 
-    def chunk(self, steps: int) -> int:
+    def chunk(self) -> int:
         return 8 * max(1, self.batch_size - 1)
 
 

@@ -42,5 +42,5 @@ class Engine(Protocol):
     def threads(self, workers: int) -> int:
         """How many threads should call this engine at once, given so many cores."""
 
-    def chunk(self, steps: int) -> int:
-        """How many moves a call should be given, at this horizon."""
+    def chunk(self) -> int:
+        """How many moves a call should be given."""

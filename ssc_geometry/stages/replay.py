@@ -91,7 +91,7 @@ def _replay_source(
 ) -> dict[str, Any]:
     """Given the recorded clean scores of an exact study, demand the same bits throughout."""
     probe, moves = engine.open(source.counts), moves_of(source, recorded)
-    clean, size = probe.clean_scores, engine.chunk(len(source.counts))
+    clean, size = probe.clean_scores, engine.chunk()
     chunks = (probe.evaluate(moves[i : i + size]).scores for i in range(0, len(moves), size))
     scores = np.concatenate([np.empty((0, len(clean)), np.float32), *chunks])
     codes = transition_codes(scores.argmax(1), int(clean.argmax()), source.label)

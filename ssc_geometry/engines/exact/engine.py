@@ -52,6 +52,6 @@ class ExactEngine:
     def threads(self, workers: int) -> int:
         return workers if self.device == "cpu" else 1
 
-    def chunk(self, steps: int) -> int:
-        """A core gets about a second's work, within which moves can share theirs."""
-        return max(64, min(512, 200_000 // steps)) if self.device == "cpu" else 16_384
+    def chunk(self) -> int:
+        """Moves share work only within a chunk. At 200 steps, this is a second of a core."""
+        return 512 if self.device == "cpu" else 16_384

@@ -66,7 +66,7 @@ class Surveyor:
 
     def _tasks(self, ranked: Iterable[tuple[int, Source]]) -> Iterator[tuple[_Opened, Moves]]:
         for (rank, source), engine in zip(ranked, cycle(self._engines)):
-            moves, size = self._neighborhood.moves(source.counts), engine.chunk(len(source.counts))
+            moves, size = self._neighborhood.moves(source.counts), engine.chunk()
             if engine in self._unguarded:
                 engine.guard(source.counts, moves)
                 if len(moves):  # Else only a clean run was compared.

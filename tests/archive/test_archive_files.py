@@ -12,10 +12,9 @@ from made_up_studies import make_study, source
 from synthetic_archive import renew_checksums, write_archive
 
 from ssc_geometry.cli import main
-from ssc_geometry.data import downloads, neighborhoods
+from ssc_geometry.data import downloads, neighborhoods, unpack
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.records.archive import download_archive, export_archive, import_archive, published
-from ssc_geometry.records.archive import source as archive_source
 from ssc_geometry.records.verify import verify_study
 from ssc_geometry.report import figures
 
@@ -127,7 +126,7 @@ def test_unsafe_zips_are_refused(original, tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "huge.zip", "w", zipfile.ZIP_DEFLATED) as packed:
         packed.writestr(f"top/{SOURCES}", bytes(3 << 20))
     (tmp_path / "short.zip").write_bytes((tmp_path / "huge.zip").read_bytes()[:500])
-    monkeypatch.setattr(archive_source, "_ALWAYS_ALLOWED", 1 << 20)
+    monkeypatch.setattr(unpack, "_ALWAYS_ALLOWED", 1 << 20)
     refusals = {"escape": "outside its folder", "huge": "unpacks to more than 1 MB"}
     for name, message in (refusals | {"short": "damaged", "absent": "does not exist"}).items():
         with pytest.raises(InputError, match=message):

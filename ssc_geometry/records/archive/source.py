@@ -8,20 +8,19 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pyarrow import csv
 
-from ssc_geometry.data.unpack import MAX_EXPANSION, MAX_UNPACKED_BYTES
+from ssc_geometry.data.unpack import check_members, escapes
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.files import check_readable, sha256_file
 from ssc_geometry.records.archive import layout
 from ssc_geometry.records.archive.published import pins
 
-_ALWAYS_ALLOWED = 256 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 Arrays = dict[str, np.ndarray]
@@ -63,7 +62,7 @@ class Archive:
         """Integers come widened: the file may hold narrow or unsigned ones."""
         with self.reading(name) as path:
             with zipfile.ZipFile(path) as packed:
-                _check_members(packed, name, path.stat().st_size)
+                check_members(packed, name, path.stat().st_size)
             with np.load(path, allow_pickle=False) as stored:
                 arrays = {key: _widened(stored[key]) for key in only or stored}
             yield arrays
@@ -84,23 +83,6 @@ def _widened(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int64, copy=False) if array.dtype.kind in "iu" else array
 
 
-def _escapes(name: str) -> bool:
-    path = PurePosixPath(name.replace("\\", "/"))
-    return path.is_absolute() or ".." in path.parts
-
-
-def _check_members(packed: zipfile.ZipFile, shown: str | Path, size: int) -> None:
-    if outside := next(filter(_escapes, packed.namelist()), None):
-        raise InputError(f"{shown} has a member outside its folder: {outside}")
-    if any(member.flag_bits & 1 for member in packed.infolist()):
-        raise InputError(f"{shown} is encrypted. Unpack it yourself and name the folder.")
-    limit = min(MAX_UNPACKED_BYTES, max(_ALWAYS_ALLOWED, MAX_EXPANSION * size))
-    if sum(member.file_size for member in packed.infolist()) > limit:
-        raise InputError(
-            f"{shown} unpacks to more than {limit >> 20:,} MB, the limit for a file of its size."
-        )
-
-
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
     """A zip or a folder. Raises CheckError if a file differs from the archive's own checksums."""
@@ -111,7 +93,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
     with tempfile.TemporaryDirectory(prefix="ssc-geometry-") as folder:
         try:
             with zipfile.ZipFile(path) as packed:
-                _check_members(packed, path, path.stat().st_size)
+                check_members(packed, path, path.stat().st_size)
                 packed.extractall(folder)
         except _DAMAGE as error:
             raise InputError(f"{path} is not a zip file, or is damaged: {error}") from error
@@ -129,7 +111,7 @@ def _checked(folder: Path, shown: Path) -> Archive:
     ((root, names),) = found.items()
     archive = Archive(root, {name: sha256_file(root / name) for name in names})
     for listing, name, listed in _own_checksums(archive):
-        if _escapes(name):
+        if escapes(name):
             raise InputError(f"{listing} of {shown} names a file outside its folder: {name}")
         if (root / name).is_file():
             digest = archive.hashes.get(name) or sha256_file(root / name)

@@ -32,7 +32,7 @@ from ssc_geometry.threads import core_count
 MOVES = 512
 PARTS = {
     "weighted sums and their neurons": ("fire", "charge"),
-    "finding changes": ("find_changes",),
+    "finding changes": ("_list_changes",),
     "attention": ("attend",),
     "depthwise convolution": ("fire_depthwise",),
     "traces": ("trace_sums",),

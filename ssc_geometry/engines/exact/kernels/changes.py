@@ -25,8 +25,13 @@ class Changes(NamedTuple):
     amounts: np.ndarray
 
 
-@kernel
 def find_changes(x: np.ndarray) -> Changes:
+    """Unused room costs nothing. NumPy makes it, since unlike numba it asks for huge pages."""
+    return _list_changes(x, *np.empty((2, x.size // 2), np.int32))
+
+
+@kernel
+def _list_changes(x: np.ndarray, offsets: np.ndarray, amounts: np.ndarray) -> Changes:
     """Any anchor gives the same sums. A good one leaves few entries."""
     steps, batch, width = x.shape
     stride = PANEL
@@ -35,7 +40,6 @@ def find_changes(x: np.ndarray) -> Changes:
     rows = np.zeros((batch + 2) * stride, np.int8)
     anchor, always_zero = rows[:width], (batch + 1) * stride
     positions = np.empty((batch + 1) * (width + 1) + 8, np.int32)
-    offsets, amounts = np.empty(x.size // 6, np.int32), np.empty(x.size // 6, np.int32)
     total = 0
     for t in range(steps):
         _rounded_mean(x[t], anchor)

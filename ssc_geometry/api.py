@@ -1,6 +1,6 @@
 """Audit a model from Python."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from ssc_geometry import pipeline
 from ssc_geometry.cli.terminal import Terminal
 from ssc_geometry.data.binning import PAPER_BINNING, Binning
-from ssc_geometry.data.corpus import ArrayCorpus
+from ssc_geometry.data.corpus import ArrayCorpus, holds_pairs
 from ssc_geometry.data.neighborhoods import Moves, Neighborhood, as_neighborhood
 from ssc_geometry.data.panel import PAPER_SEED
 from ssc_geometry.errors import InputError
@@ -25,7 +25,7 @@ from ssc_geometry.stages.census import Machines
 from ssc_geometry.stages.check.findings import Verdict
 from ssc_geometry.stages.opening import Design, run_check
 from ssc_geometry.stages.splits import Split, open_split
-from ssc_geometry.stages.subjects import Checkpoint, Foreign, Subject
+from ssc_geometry.stages.subjects import Checkpoint, Foreign, Subject, refuse_foreign_options
 from ssc_geometry.threads import core_count
 
 
@@ -88,6 +88,11 @@ def audit(
     for name, value in {"sources": sources, "batch_size": batch_size, "workers": workers}.items():
         if value is not None and not (isinstance(value, int | np.integer) and value > 0):
             raise InputError(f"{name} must be a positive whole number, not {value!r}.")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
+    for name, values in {"source_ids": source_ids, "class_names": class_names}.items():
+        if isinstance(values, str | Mapping | int | np.integer):
+            raise InputError(f"{name} must be a list, not a {type(values).__name__}.")
     if sources and source_ids is not None:
         raise InputError("Give sources or source_ids, not both.")
     subject = _subject(model, layout, readout, reset, device, boundaries, batch_size)
@@ -130,8 +135,7 @@ def check(
     Print the result. Its `failures` are the findings that would stop an audit.
     """
     subject = _subject(model, layout, readout, reset, device)
-    unlabelled = not _is_path(inputs) and len(inputs) and not isinstance(inputs[0], tuple)
-    labels = np.zeros(len(inputs), int) if unlabelled else None
+    labels = None if _is_path(inputs) or holds_pairs(inputs) else np.zeros(len(inputs), int)
     with _split(inputs, labels, Binning(bin_ms, channel_group)) as split, canonical_torch():
         return run_check(subject, split)
 
@@ -150,6 +154,9 @@ def _subject(
     batch_size: int | None = None,
 ) -> Subject:
     if _is_path(model):
+        refuse_foreign_options(
+            layout, readout=readout, reset=reset, boundaries=boundaries, batch_size=batch_size
+        )
         return Checkpoint.load(Path(model).expanduser())
     adapter = Adapter(model, layout, readout, reset, device and choose_device(str(device)))
     names = [boundaries] if isinstance(boundaries, str) else boundaries

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ssc_geometry.report import write_report
 from ssc_geometry.stages import opening
 from ssc_geometry.stages.benchmark import run_benchmark
 from ssc_geometry.stages.census import Machines, run_census
+from ssc_geometry.stages.check import INPUTS, check_model
 from ssc_geometry.stages.controls import run_controls
 from ssc_geometry.stages.opening import Design
 from ssc_geometry.stages.replay import run_replay
@@ -143,6 +145,9 @@ def begin(
         writer = stack.enter_context(write_study(folder, manifest))
         opening.demand_same_behaviour(writer.manifest, manifest, folder)
         verify_records(writer.study, unfinished_ok=True)
+        if design.class_names:  # They decide no record, so a later run may correct them.
+            writer.manifest.class_names = design.class_names
+            writer.save()
         progress.note("\n".join([f"Study: {folder}", *manifest.notes]))
         if design.panel:
             opening.store_inputs(writer, split, design.panel)
@@ -155,6 +160,9 @@ def reopen(folder: Path, subject: Subject, machines: Machines, progress: Progres
     choose_device(machines.device)
     with write_study(folder) as writer, _torch_for(subject, machines), subject.adapter.evaluating():
         verify_records(writer.study, unfinished_ok=True)
+        if isinstance(subject, Foreign) and writer.study.has("inputs"):
+            inputs = [counts for _, _, counts in islice(writer.study.inputs(), INPUTS)]
+            check_model(subject.adapter, inputs).demand_pass()
         yield Run(writer, subject, machines, progress)
 
 

@@ -48,8 +48,10 @@ def _folder(options: argparse.Namespace, terminal: Terminal) -> Path:
         study = import_archive(options.archive, out, terminal)
         terminal.note("\n".join(study.manifest.notes))
         return out
-    if options.study and not options.out:
-        return Path(options.study)
-    original = Study(options.study or BUNDLED_STUDY)
-    digest = original.manifest.tables["sources"].canonical_sha256 if original.has("sources") else ""
+    if options.study:
+        return runs.named_study(options)
+    if not BUNDLED_STUDY.is_dir():
+        raise InputError("Name a study: the committed one comes with a clone or a release archive.")
+    original = Study(BUNDLED_STUDY)
+    digest = original.manifest.tables["sources"].canonical_sha256
     return copy_study(original, options.out or Path("out", f"replay-bundled-{digest:.8}")).folder

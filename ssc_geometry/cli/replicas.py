@@ -8,7 +8,7 @@ from ssc_geometry.cli import options as shared
 from ssc_geometry.cli.terminal import Terminal
 from ssc_geometry.data.events import open_events
 from ssc_geometry.errors import InputError
-from ssc_geometry.records.verify import locate
+from ssc_geometry.records.verify import locate, verify_records
 from ssc_geometry.records.writer import write_study
 from ssc_geometry.report import write_report
 from ssc_geometry.report.stage_summaries import print_replicas
@@ -37,8 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
-    options.study = options.study or _new_study(options)
+    options.study = runs.named_study(options) if options.study else _new_study(options)
     with write_study(options.study) as writer:
+        verify_records(writer.study, unfinished_ok=True)
         binding = writer.manifest.data
         if binding is None or binding.path is None:
             raise InputError(

@@ -17,6 +17,7 @@ from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import read_checkpoint
 from ssc_geometry.models.devices import choose_device
 from ssc_geometry.pipeline import Run
+from ssc_geometry.records.copying import copy_study
 from ssc_geometry.records.manifest import Binding
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import locate
@@ -25,7 +26,7 @@ from ssc_geometry.resources import BUNDLED_DATA, BUNDLED_MODEL
 from ssc_geometry.stages.census import Machines
 from ssc_geometry.stages.opening import Design, check_fit
 from ssc_geometry.stages.splits import Panel, Split, open_split
-from ssc_geometry.stages.subjects import Checkpoint, Foreign, Subject
+from ssc_geometry.stages.subjects import Checkpoint, Foreign, Subject, refuse_foreign_options
 from ssc_geometry.threads import core_count
 
 
@@ -36,6 +37,8 @@ def machines(options: Namespace) -> Machines:
 
 def subject(options: Namespace) -> Subject:
     if not options.model:
+        others = ("readout", "reset", "boundaries", "batch_size")
+        refuse_foreign_options(options.layout, **{name: vars(options)[name] for name in others})
         path = options.checkpoint or BUNDLED_MODEL
         return Checkpoint.load(path, options.engine or "exact", options.dense)
     if options.engine:
@@ -53,7 +56,7 @@ def subject(options: Namespace) -> Subject:
         ) from error
     device = choose_device(None if getattr(options, "scheduler", None) else options.device)
     adapter = Adapter(model, options.layout, options.readout, options.reset, device)
-    return Foreign.bind(adapter, tuple(options.boundaries), options.batch_size)
+    return Foreign.bind(adapter, tuple(options.boundaries), options.batch_size, options.checkpoint)
 
 
 def binning(options: Namespace) -> Binning:
@@ -95,13 +98,20 @@ def begun(options: Namespace, terminal: Terminal, command: str) -> Iterator[tupl
             yield run, inputs
 
 
+def named_study(options: Namespace) -> Path:
+    """The folder that a stage adds to: DIR, or with --out a copy of it."""
+    if vars(options).get("sources") or vars(options).get("source_ids") is not None:
+        raise InputError(f"{options.study} has its own sources. Name a study or a panel, not both.")
+    return copy_study(Study(options.study), options.out).folder if options.out else options.study
+
+
 @contextmanager
 def reopened(options: Namespace, terminal: Terminal, folder: Path) -> Iterator[Run]:
     """A study that exists, with the model that made it, found by its hash."""
     study = Study(folder)
     manifest = study.manifest
-    if manifest.contract == "general":
-        model = _same_foreign_model(options, study)
+    if manifest.contract == "general" and manifest.checkpoint:
+        model = _same_foreign_model(options, study, manifest.checkpoint)
     else:
         path = found(study, manifest.checkpoint, options.checkpoint, "--checkpoint")
         model = Checkpoint.load(path, options.engine or "exact", options.dense)
@@ -116,7 +126,7 @@ def with_split(options: Namespace, terminal: Terminal, command: str) -> Iterator
         with begun(options, terminal, command) as pair:
             yield pair
         return
-    with reopened(options, terminal, options.study) as run:
+    with reopened(options, terminal, named_study(options)) as run:
         made = run.writer.manifest
         path = options.data or found(run.writer.study, made.data, None, "--data")
         with open_split(path, binning(Namespace(**vars(options) | made.options))) as inputs:
@@ -125,9 +135,12 @@ def with_split(options: Namespace, terminal: Terminal, command: str) -> Iterator
 
 
 def found(study: Study, binding: Binding | None, given: Path | None, flag: str) -> Path:
-    if binding is None or (path := locate(study, binding, given)) is None:
-        name = binding.name if binding else "The file"
-        raise InputError(f"{name}, which made {study.folder}, is not here. Name it with {flag}.")
+    if binding is None:
+        raise InputError(f"{study.folder} was made without {flag}, which this stage needs.")
+    if (path := locate(study, binding, given)) is None:
+        raise InputError(
+            f"{binding.name}, which made {study.folder}, is not here. Name it with {flag}."
+        )
     return path
 
 
@@ -135,7 +148,7 @@ def report(run: Run) -> None:
     run.progress.note(f"Report: {write_report(run.writer.study, run.progress)}")
 
 
-def _same_foreign_model(options: Namespace, study: Study) -> Subject:
+def _same_foreign_model(options: Namespace, study: Study, binding: Binding) -> Subject:
     made = study.manifest
     if not options.model:
         raise InputError(
@@ -143,8 +156,11 @@ def _same_foreign_model(options: Namespace, study: Study) -> Subject:
         )
     vars(options).update({key: made.options[key] for key in ("layout", "batch_size")})
     options.readout = options.readout or made.options["readout"]
+    options.reset = options.reset or binding.details.get("reset")
+    if binding.details.get("weights") and not options.checkpoint:
+        options.checkpoint = found(study, made.weights, None, "--checkpoint")
     model = subject(options)
-    if made.checkpoint is None or model.binding.sha256 != made.checkpoint.sha256:
+    if model.binding.sha256 != binding.sha256:
         raise InputError(f"{options.model} is not the model that made {study.folder}.")
     return model
 

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
     with ExitStack() as stack:
         if options.study:
-            study = stack.enter_context(runs.reopened(options, terminal, options.study))
+            study = stack.enter_context(runs.reopened(options, terminal, runs.named_study(options)))
         else:
             study, _ = stack.enter_context(runs.begun(options, terminal, "search"))
             study.spikescr("search")

@@ -63,6 +63,8 @@ def check_audio(path: Path) -> None:
         info = soundfile.info(path)
     except soundfile.SoundFileError as error:
         raise InputError(f"{path} cannot be read as audio: {error}") from error
+    except UnicodeEncodeError as error:
+        raise InputError(f"The name {bytes(path)!r} is not UTF-8. Rename it.") from error
     if info.frames == 0:
         raise InputError(f"{path} holds no samples.")
     if info.duration > MAX_SECONDS:

@@ -1,6 +1,6 @@
 """Labelled inputs from wherever a user has them: an event file, arrays, tensors or a dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -36,9 +36,9 @@ class ArrayCorpus:
     """
 
     def __init__(self, inputs: Any, labels: Any = None, binning: Binning = PAPER_BINNING) -> None:
-        if not hasattr(inputs, "__len__") or len(inputs) == 0:
-            raise InputError("The inputs must be a sequence, such as a list, of one or more.")
-        self._inputs, self._binning, self._paired = inputs, binning, labels is None
+        self._inputs, self._binning, self._paired = _by_position(inputs), binning, labels is None
+        if labels is not None and holds_pairs(inputs):
+            raise InputError("The inputs are (input, label) pairs. Leave out `labels`.")
         if labels is None:
             labels = [self._pair(index)[1] for index in range(len(inputs))]
         values = np.array([_as_array(label) for label in labels])
@@ -86,8 +86,25 @@ def check_corpus(corpus: Corpus, features: int, classes: int) -> None:
             raise InputError(f"Utterance {index} has {found} features; the model takes {features}.")
 
 
+def holds_pairs(inputs: Any) -> bool:
+    first = _by_position(inputs)[0]
+    return isinstance(first, tuple | list) and len(first) == 2 and np.ndim(first[1]) == 0
+
+
+def _by_position(inputs: Any) -> Any:
+    """pandas would look a number up in its index, which need not be the position."""
+    indexed = hasattr(inputs, "__len__") and hasattr(inputs, "__getitem__")
+    if not indexed or isinstance(inputs, Mapping) or len(inputs) == 0:
+        raise InputError(
+            "The inputs must be a sequence, such as a list, of one or more. "
+            "Of a DataLoader, pass its dataset."
+        )
+    return getattr(inputs, "iloc", inputs)
+
+
 def _as_array(value: Any) -> np.ndarray:
-    return np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
+    tensor = hasattr(value, "detach")
+    return np.asarray(value.detach().cpu().to_dense().double() if tensor else value)
 
 
 def _whole(values: np.ndarray) -> bool:

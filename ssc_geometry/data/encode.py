@@ -42,7 +42,10 @@ def encode(
     Returns the number of utterances in each file. Finished clips wait in a folder beside `out`,
     so the same call resumes an interrupted one.
     """
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Name the file to write, such as {out / 'events.h5'}.")
     recordings, ignored = find_recordings(folder)
+    progress.note(f"Words: {', '.join(sorted({recording.word for recording in recordings}))}")
     if ignored:
         progress.note(f"Ignoring {len(ignored)} file(s) that are no recording, e.g. {ignored[0]}")
     for recording in recordings:

@@ -1,5 +1,6 @@
 """Read SSC and SHD event files, one utterance at a time."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,8 @@ class EventFile:
     def __init__(self, file: h5py.File, path: Path, binning: Binning) -> None:
         self.path = path
         self.binning = binning
+        named = re.search(r"_(train|valid|test)\.h5", path.name)
+        self.split = named[1] if named else "data"  # As in `ssc_valid.h5`.
         for name in ("spikes/times", "spikes/units", "labels"):
             if not isinstance(file.get(name), h5py.Dataset) or file[name].ndim == 0:
                 raise InputError(f"{path} lacks the dataset {name}, so it is not in SSC's layout.")
@@ -39,7 +42,7 @@ class EventFile:
         if labels.ndim != 1 or labels.dtype.kind not in "iu":
             raise InputError(f"{path}: labels must be one integer an utterance.")
         self.labels: np.ndarray = labels[:].astype(np.int64)
-        keys = file["extra/keys"][:] if "extra/keys" in file else []
+        keys = np.ravel(file.get("extra/keys", []))
         self.class_names = [
             k.decode(errors="replace") if isinstance(k, bytes) else str(k) for k in keys
         ]

@@ -75,8 +75,8 @@ class Adapter:
     def __call__(self, batch: Tensor) -> np.ndarray:
         """float32 scores. The model may overwrite `batch`."""
         given = batch.transpose(0, 1).contiguous() if self.layout == "TBF" else batch
+        self.rest()
         try:
-            self.rest()
             output = self.model(given)
             output = self.readout(output) if callable(self.readout) else output
         except (MemoryError, OSError):
@@ -91,8 +91,13 @@ class Adapter:
     def rest(self) -> None:
         for reset in self.library_resets:
             reset()
-        if self.reset:
-            (getattr(self.model, self.reset) if isinstance(self.reset, str) else self.reset)()
+        try:
+            if self.reset:
+                (getattr(self.model, self.reset) if isinstance(self.reset, str) else self.reset)()
+        except Exception as error:
+            raise ModelError(
+                f"The reset, which gets no arguments, failed: {type(error).__name__}: {error}"
+            ) from error
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

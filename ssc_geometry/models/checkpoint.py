@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
+import h5py
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,8 @@ def save_checkpoint(path: Path, state: State, **facts: Any) -> None:
 def read_checkpoint(path: Path) -> tuple[State, dict[str, Any]]:
     """A checkpoint's tensors, and whatever else it records. Nothing in the file is executed."""
     check_readable(path)
+    if h5py.is_hdf5(path):
+        raise InputError(f"{path} is an HDF5 file, not a torch checkpoint. Is it the data?")
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Detected pickle protocol")

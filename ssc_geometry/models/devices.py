@@ -13,6 +13,10 @@ def choose_device(name: str | None) -> str:
     """The named device, or without a name the GPU if there is one."""
     if name is None:
         return "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"There is no device {name!r}. Use cpu or cuda.") from error
     if name.startswith("cuda") and not torch.cuda.is_available():
         cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
         raise InputError(

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 
 from ssc_geometry.errors import InputError
 
@@ -35,6 +36,8 @@ def tapped(
             if name not in modules:
                 near = ", ".join(get_close_matches(name, filter(None, modules), 5, 0)) or "none"
                 raise InputError(f"The model has no module {name!r}. The nearest are: {near}.")
+            if isinstance(modules[name], ScriptModule):
+                raise InputError(f"{name} is TorchScript, which cannot be looked into.")
             hooks.enter_context(modules[name].register_forward_hook(partial(hook, name)))
         yield
 

@@ -89,6 +89,12 @@ class Manifest:
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})
 
+    @property
+    def weights(self) -> Binding | None:
+        """The file that was loaded into a foreign model; otherwise the checkpoint."""
+        loaded = self.checkpoint and self.checkpoint.details.get("weights")
+        return Binding(**loaded) if loaded else self.checkpoint
+
     def identity(self) -> dict[str, Any]:
         """What must be equal for a run to continue this study."""
         return {

@@ -41,7 +41,7 @@ def verify_study(
     exact = len(study.record_hashes())
     facts = [f"Records: {len(manifest.tables)} tables match their hashes; {exact} are bit-exact."]
     for role, binding, given in [
-        ("Checkpoint", manifest.checkpoint, checkpoint),
+        ("Checkpoint", manifest.weights, checkpoint),
         ("Data", manifest.data, data),
     ]:
         if binding and binding.path and (path := locate(study, binding, given)):

@@ -5,6 +5,7 @@ from pathlib import Path
 from ssc_geometry.analysis import paired
 from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
+from ssc_geometry.records.verify import verify_records
 from ssc_geometry.report import page
 from ssc_geometry.report.finding import Finding, move_words
 from ssc_geometry.report.parts import Section
@@ -48,6 +49,8 @@ def _notes(a: Study, b: Study) -> list[str]:
 
 def write_comparison(a: Study, b: Study, out: Path) -> tuple[Path, Section]:
     """Write OUT/compare.html, with its tables and figure in OUT/compare/."""
+    for study in (a, b):
+        verify_records(study, unfinished_ok=True)
     _check_same_sources(a, b)
     comparison = paired.compare(paired.from_census(a.sources), paired.from_census(b.sources))
     models = measures_table("models", "The two models", comparison.models)

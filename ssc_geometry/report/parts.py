@@ -80,6 +80,8 @@ def not_run(study: Study, stage: str, what: str = "This stage was not run.") -> 
 
 
 def command(study: Study, stage: str, *options: str) -> str:
+    if study.manifest.contract == "general" and stage != "replicas":
+        options = ("--model", "MODULE:FACTORY", *options)
     return shlex.join(["ssc-geometry", stage, str(study.folder), *options])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssc_geometry.data.corpus import check_corpus
 from ssc_geometry.data.neighborhoods import ADJACENT, Neighborhood, is_built_in
-from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.errors import InputError
 from ssc_geometry.progress import Progress
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.writer import StudyWriter
@@ -40,7 +40,9 @@ def describe(
 ) -> tuple[Subject, Manifest]:
     """The subject, with its batch size settled, and the manifest of its study."""
     manifest = describe_inputs(split, design)
-    check_fit(subject, split)
+    classes = check_fit(subject, split)
+    if 0 < len(design.class_names) < classes:
+        raise InputError(f"The model has {classes} classes, but {len(design.class_names)} names.")
     if isinstance(subject, Checkpoint):
         manifest.boundaries = list(subject.model.shape.boundaries)
         manifest.control_boundaries = list(subject.model.shape.control_boundaries)
@@ -81,8 +83,8 @@ def describe_inputs(split: Split, design: Design) -> Manifest:
     return manifest
 
 
-def check_fit(subject: Subject, split: Split) -> None:
-    """Refuse an utterance that is broken, or that the model cannot take."""
+def check_fit(subject: Subject, split: Split) -> int:
+    """Refuse an utterance that is broken, or that the model cannot take. Returns its classes."""
     if isinstance(subject, Checkpoint):
         features, classes = subject.model.shape.features, subject.model.shape.classes
     else:
@@ -90,6 +92,7 @@ def check_fit(subject: Subject, split: Split) -> None:
         with adapter.evaluating():
             features, classes = first.shape[1], adapter(adapter.tensor(first[None])).shape[1]
     check_corpus(split.corpus, features, classes)
+    return int(classes)
 
 
 def default_folder(command: str, manifest: Manifest) -> Path:
@@ -105,8 +108,7 @@ def run_check(subject: Subject, split: Split) -> Verdict:
 
 
 def record_check(verdict: Verdict, manifest: Manifest, progress: Progress) -> None:
-    if verdict.failures:
-        raise CheckError(f"The model failed its check. {Verdict(verdict.failures)}")
+    verdict.demand_pass()
     manifest.details["checks"] = [asdict(finding) for finding in verdict.findings]
     remarks = [finding for finding in verdict.findings if finding.status != "ok"]
     progress.note(f"Check: passed.\n{Verdict(remarks)}".rstrip())

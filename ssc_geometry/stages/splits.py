@@ -1,7 +1,6 @@
 """The inputs under audit, bound to where they came from, and the choice of sources among them."""
 
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -81,8 +80,6 @@ class Split:
 
 @contextmanager
 def open_split(path: Path, binning: Binning = PAPER_BINNING) -> Iterator[Split]:
-    """An event file. A name such as `ssc_valid.h5` says which split it is."""
     with open_events(path, binning) as events:
-        named = re.search(r"_(train|valid|test)\.h5", path.name)
         binding = Binding.of_file(path, **asdict(binning))
-        yield Split(events, binding, range(len(events)), named[1] if named else "data", binning)
+        yield Split(events, binding, range(len(events)), events.split, binning)

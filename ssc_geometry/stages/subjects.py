@@ -1,13 +1,14 @@
 """The model under audit: a SpikeSCR checkpoint, or anybody's own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.engines.reference import ReferenceEngine
-from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.errors import InputError
+from ssc_geometry.models.adapter import LAYOUTS, Adapter
 from ssc_geometry.models.checkpoint import load_spikescr, state_sha256
 from ssc_geometry.models.spikescr import SpikeSCR
 from ssc_geometry.records.manifest import Binding
@@ -55,8 +56,20 @@ class Foreign:
     contract: str = "general"
 
     @classmethod
-    def bind(cls, adapter: Adapter, boundaries: tuple[str, ...], batch_size: int | None) -> Self:
-        return cls(adapter, Binding(adapter.name, adapter.sha256()), boundaries, batch_size)
+    def bind(
+        cls,
+        adapter: Adapter,
+        boundaries: tuple[str, ...],
+        batch_size: int | None,
+        weights: Path | None = None,
+    ) -> Self:
+        """The details let a later stage build the same model again."""
+        details = {
+            "reset": adapter.reset if isinstance(adapter.reset, str) else None,
+            "weights": weights and asdict(Binding.of_file(weights)),
+        }
+        binding = Binding(adapter.name, adapter.sha256(), details=details)
+        return cls(adapter, binding, boundaries, batch_size)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -82,3 +95,11 @@ class Foreign:
 
 
 Subject = Checkpoint | Foreign
+
+
+def refuse_foreign_options(layout: str, **others: Any) -> None:
+    """A SpikeSCR checkpoint would ignore them."""
+    if given := [
+        name for name, value in {"layout": layout != LAYOUTS[0], **others}.items() if value
+    ]:
+        raise InputError(f"The option {given[0]} is for a model of your own, not for SpikeSCR.")

@@ -158,3 +158,12 @@ def test_a_folder_without_words_is_refused(tmp_path, name, cause):
     record(tmp_path / "flat" / "yes.wav")
     with pytest.raises(InputError, match=cause):
         encode(tmp_path / name, tmp_path / "out.h5")
+
+
+def test_names_that_cannot_be_written_are_refused(tmp_path):
+    clip = record(tmp_path / "in" / "yes" / "a.wav")
+    with pytest.raises(InputError, match="is a folder"):
+        encode(tmp_path / "in", tmp_path, split_by_speaker=True)
+    clip.rename(clip.with_name("caf\udce9.wav"))
+    with pytest.raises(InputError, match="not UTF-8"):
+        encode(tmp_path / "in", tmp_path / "out.h5")

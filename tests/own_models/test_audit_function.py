@@ -1,10 +1,10 @@
 import runpy
-import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from conftest import ROOT, TINY
+from conftest import FIXTURES, ROOT
 from torch import nn
 
 import ssc_geometry
@@ -114,6 +114,11 @@ def test_a_resume_refuses_another_model(audit):
         audit(early_or_late)
 
 
+def test_a_resume_may_correct_the_class_names(audit):
+    audit(class_names=["erly", "late", "high"])
+    assert audit(class_names=["early", "late", "high"]).manifest.class_names[0] == "early"
+
+
 def test_a_coupled_model_is_evaluated_one_input_at_a_time(audit):
     coupled = audit(lambda x: early_or_late(x.mean(0, keepdim=True).expand_as(x)))
     assert coupled.candidates.equals(audit(out="sound").candidates)
@@ -136,7 +141,12 @@ def test_tensors_and_datasets_are_arrays_too(audit):
         (torch.tensor(x).float()[:, None], torch.tensor(y))
         for x, y in zip(INPUTS, LABELS, strict=True)
     ]
-    assert audit(inputs=frames, labels=None).candidates.equals(audit(out="arrays").candidates)
+    expected = audit(out="arrays").candidates
+    assert audit(inputs=frames, labels=None).candidates.equals(expected)
+    shuffled = (pd.Series(values, index=[1, 0]) for values in (INPUTS, LABELS))
+    assert audit(early_or_late, *shuffled, "series").candidates.equals(expected)
+    sparse = [torch.tensor(x).to_sparse() for x in INPUTS]
+    assert audit(inputs=sparse, out="sparse").candidates.equals(expected)
     events = np.array([(0, 3, 1), (12_000, 699, 1)], [("t", int), ("x", int), ("p", int)])
     expected = PAPER_BINNING.counts(np.array([0, 0.012]), np.array([3, 699]))
     assert np.array_equal(ArrayCorpus([(events, 4)])[0], expected)
@@ -156,6 +166,15 @@ def test_tensors_and_datasets_are_arrays_too(audit):
         ({"model": nn.Linear(9, 3)}, "The model failed"),
         ({"neighborhood": "shift:0"}, "not a neighborhood"),
         ({"sources": 0}, "positive"),
+        ({"seed": -1}, "seed must be"),
+        ({"source_ids": 0}, "must be a list"),
+        ({"device": "gpu"}, "no device 'gpu'"),
+        ({"inputs": torch.utils.data.DataLoader(INPUTS)}, "pass its dataset"),
+        ({"inputs": list(zip(INPUTS, LABELS, strict=True))}, "Leave out `labels`"),
+        ({"reset": lambda model: None}, "gets no arguments"),
+        ({"class_names": ["early", "late"]}, "3 classes, but 2 names"),
+        ({"class_names": {0: "early"}}, "must be a list"),
+        ({"model": FIXTURES / "tiny.pt", "readout": "sum"}, "readout is for a model of your own"),
     ],
 )
 def test_bad_arguments_are_named(audit, options, cause):
@@ -172,18 +191,3 @@ def test_examples(name, tmp_path, monkeypatch):
     assert study.sources["clean_correct"].mean() > 0.5
     assert "<table" in study._repr_html_()
     assert (study.folder / "report.html").exists()
-
-
-def test_the_command_line_takes_a_factory(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "own.py").write_text(
-        "import torch\ndef build():\n    return torch.nn.Linear(70, 35)\n"
-    )
-    monkeypatch.chdir(tmp_path)
-    torch.save(nn.Linear(70, 35).state_dict(), "weights.pt")
-    model = ["--model", "own:build", "--checkpoint", "weights.pt"]
-    binning = ["--bin-ms", "20", "--channel-group", "10"]
-    assert cli("census", *model, *TINY[2:], *binning, "--readout", "max", "--out", "study")[0] == 0
-    assert cli("replay", "study", *model)[0] == 0
-    assert "not the model" in cli("replay", "study", *model[:2])[1]
-    assert "cannot be imported" in cli("check", "--model", "own:missing", *TINY[2:])[1]

@@ -67,6 +67,19 @@ def test_planted_faults_are_found(fault, name, status):
     assert status == "failed" or "differs is fault." in first.detail or "failed on" in first.detail
 
 
+def test_classes_before_time_are_found():
+    swapped = alarms(lambda x: x.transpose(1, 2), readout="sum")
+    assert swapped["Padding"].status == "failed"
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_checked_but_not_looked_into(tmp_path):
+    model = torch.jit.script(nn.Sequential(nn.Softmax(0))).eval()
+    assert "Rest of the batch" in alarms(model, readout="sum")
+    with pytest.raises(ssc_geometry.InputError, match="TorchScript"):
+        ssc_geometry.audit(model, INPUTS, [0] * 6, tmp_path, readout="sum", boundaries=["0"])
+
+
 def test_a_reset_cures_state():
     model = Planted(Leaky())
     assert not alarms(model, reset=model.fault.clear)

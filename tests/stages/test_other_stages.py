@@ -116,6 +116,22 @@ def test_stages_on_their_own_add_to_a_study(cli, study, tiny_expected):
         np.testing.assert_allclose(found, tiny_expected[key], atol=1e-4)
 
 
+def test_with_out_a_stage_adds_to_a_copy(cli, study, tmp_path):
+    before = Study(study).manifest.tables
+    assert cli("benchmark", study, "--engine", "reference", "--out", tmp_path / "copy")[0] == 0
+    assert Study(study).manifest.tables == before
+    assert Study(tmp_path / "copy").manifest.tables.keys() > before.keys()
+    assert "not both" in cli("search", study, "--source-ids", "0")[1]
+
+
+def test_no_command_builds_on_altered_records(cli, study, tiny_audit, tmp_path):
+    (study / "traces" / "000000.parquet").write_bytes(b"altered")
+    comparison = ["compare", tiny_audit.folder, study, "--out", tmp_path / "page"]
+    for command in (comparison, ["replicas", study], ["benchmark", study]):
+        code, printed = cli(*command)
+        assert code == 1 and "does not match its manifest" in printed
+
+
 def test_replay_covers_every_class_change_and_a_sample(tiny_audit):
     replayed = tiny_audit.table("replay-exact-cpu")["transition_code"]
     assert (replayed != 0).sum() == tiny_audit.sources["class_changed_unique"].sum()

@@ -192,3 +192,13 @@ def test_command_refuses_bad_options(splits, tmp_path, capsys, monkeypatch, opti
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert command(splits, tmp_path / "out", options) == 2
     assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "cause"),
+    [("x_valid.h5", "acb", "Label 1 is 'b' in .* but 'c'"), ("x_test.h5", "abc", "test split")],
+)
+def test_an_unfit_validation_file_is_refused(splits, tmp_path, name, words, cause):
+    write_events(tmp_path / name, [splits[1].events(0)], [0], list(words))
+    with open_events(tmp_path / name) as validation, pytest.raises(InputError, match=cause):
+        train(PAPER, splits[0], validation, tmp_path / "out")

@@ -123,6 +123,7 @@ def train(
 
     `checkpoint.pt` holds the earliest selectable epoch with the best validation accuracy.
     """
+    _check_roles(training, validation)
     classes = _count_classes(training, validation)
     provenance = {
         "recipe": {"name": type(recipe).__name__, **asdict(recipe)},
@@ -155,6 +156,21 @@ def train(
                 _save(run, out, provenance)
                 progress.note(f"Epoch {epoch}: loss {loss:.3f}, validation accuracy {accuracy:.2%}")
     return run.log
+
+
+def _check_roles(training: EventFile, validation: EventFile) -> None:
+    for data in (training, validation):
+        if data.split == "test":
+            raise InputError(
+                f"{data.path} is named as a test split, which takes no part in training or "
+                "selection. Hold validation utterances out of the training split."
+            )
+    for label, names in enumerate(zip(training.class_names, validation.class_names, strict=False)):
+        if names[0] != names[1]:
+            raise InputError(
+                f"Label {label} is {names[0]!r} in {training.path}, but {names[1]!r} in "
+                f"{validation.path}. Encode all splits in one call."
+            )
 
 
 def _count_classes(training: EventFile, validation: EventFile) -> int:

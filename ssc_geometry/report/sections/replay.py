@@ -70,7 +70,8 @@ def agreement_table(study: Study, engine: str, devices: Iterable[str] = DEVICES)
 def pairing(study: Study, engine: str) -> str | NotRun:
     tables = _by_device(study, engine)
     if missing := [device for device in DEVICES if device not in tables]:
-        remedy = command(study, "replay", "--engine", engine, "--device", missing[0])
+        choice = [] if engine == "general" else ["--engine", engine]
+        remedy = command(study, "replay", *choice, "--device", missing[0])
         return NotRun(f"CPU against GPU on the {engine} engine: not run.", remedy)
     both = analysis.pair_replays(*(study.arrow(tables[device]) for device in DEVICES))
     return (

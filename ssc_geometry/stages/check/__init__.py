@@ -94,6 +94,9 @@ def _padding(adapter: Adapter, counts: np.ndarray) -> Finding:
         padded = adapter(adapter.tensor(pad([counts], len(counts) + _PADDING_STEPS)[0]))
     except ModelError:
         return Finding("Padding", "ok", "The model takes inputs of one length only.")
+    if native.shape != padded.shape:
+        detail = "The number of scores grows with the input's length."
+        return Finding("Padding", "failed", detail, "Put the classes on the output's last axis.")
     if (gap := gaps(native, padded)[0]) <= ROUNDING:
         return Finding("Padding", "ok", "Silent steps at the end leave the scores as they are.")
     return Finding(

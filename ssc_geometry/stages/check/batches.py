@@ -8,13 +8,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
+from torch.jit import ScriptModule
 
 from ssc_geometry.models.adapter import Adapter, ModelError
 from ssc_geometry.models.taps import Calls, batch_axes, recorded, tapped
 from ssc_geometry.stages.check.findings import ROUNDING, Finding, gaps
 
 _COMPANY = "Rest of the batch"
-_ALONE = "The audit evaluates one input at a time. Do not trust batched results from this model."
+_ALONE = (
+    "The audit evaluates one input at a time. Do not trust batched results from this model. "
+    "If this is a surprise, check `layout`: swapped time and batch axes look the same."
+)
 
 Place = tuple[np.ndarray, int]  # A batch, and a row of it.
 
@@ -80,7 +84,8 @@ def _differing_modules(
     adapter: Adapter, batch: np.ndarray, row: int, other: Place
 ) -> Iterator[tuple[str, float]]:
     """Call by call: the modules that give that row another output elsewhere, and by how much."""
-    names = [name for name, _ in adapter.module.named_modules() if name]
+    modules = adapter.module.named_modules()
+    names = [name for name, module in modules if name and not isinstance(module, ScriptModule)]
     (_, alone), (order, together), (_, elsewhere) = (
         _record(adapter, names, inputs) for inputs in (batch[:1], batch, other[0])
     )

@@ -5,6 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from ssc_geometry.errors import CheckError
+
 ROUNDING = 1e-4  # Of the largest value. float32 sums stay well inside this.
 
 
@@ -29,6 +31,10 @@ class Verdict:
     @property
     def failures(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.status == "failed"]
+
+    def demand_pass(self) -> None:
+        if self.failures:
+            raise CheckError(f"The model failed its check. {Verdict(self.failures)}")
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.findings))

@@ -41,6 +41,8 @@ class ArrayCorpus:
             raise InputError("The inputs are (input, label) pairs. Leave out `labels`.")
         if labels is None:
             labels = [self._pair(index)[1] for index in range(len(inputs))]
+        if not np.iterable(labels):
+            raise InputError(f"Give a label for each input, in a list, not {labels!r}.")
         values = np.array([_as_array(label) for label in labels])
         if values.shape != (len(inputs),):
             raise InputError(f"There are {len(inputs)} inputs, but labels of shape {values.shape}.")

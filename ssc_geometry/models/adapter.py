@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,11 @@ class Adapter:
         self.module = owner if isinstance(owner, nn.Module) else nn.Module().eval()
         if self.device:
             self.module.to(self.device)
-        tensors = chain(self.module.parameters(), self.module.buffers())
+        tensors = [*self.module.parameters(), *self.module.buffers()]
+        if any(map(nn.parameter.is_lazy, tensors)):
+            raise InputError(
+                "The model's lazy modules have no weights yet. Load or train it first."
+            )
         like = next(
             (t for t in tensors if t.is_floating_point()), torch.empty(0, device=self.device)
         )

@@ -5,9 +5,10 @@ RECIPE ?= quick
 CONTAINER ?= $(if $(shell command -v docker),docker,podman)
 RUN := $(VENV)/bin/python -m
 CLI := $(RUN) ssc_geometry
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(RUN) pytest -n auto --maxprocesses 4 --dist worksteal
 
 # Values reach the recipes through the environment, so spaces, quotes and $ stay text.
-VALUES := CHECKPOINT DATA VALID SOURCES ARCHIVE STUDY OUT WORKERS DEVICE
+VALUES := CHECKPOINT DATA VALID TEST_DATA SOURCES ARCHIVE STUDY OUT WORKERS DEVICE ZOO
 $(foreach name,$(VALUES),$(eval override $(name) := $$(value $(name))))
 export $(VALUES) OFFLINE RECIPE ARGS CONTAINER
 option = $(if $($(1)),$(2)="$$$(1)")
@@ -21,12 +22,13 @@ archive := $(call option,ARCHIVE,--archive)
 offline := $(if $(filter-out 0,$(OFFLINE)),--offline)
 
 LIGHT := paper verify manifests archive report export data
-HEAVY := demo audit census check benchmark search controls replay cpu-replay replicas train bench
-TESTS := test test-gpu lint
+HEAVY := demo audit census explain check benchmark search attack jitter controls replay cpu-replay replicas train bench
+HEAVY += remedies
+TESTS := test test-slow test-gpu lint
 .PHONY: help setup image-cpu image-cuda $(LIGHT) $(HEAVY) $(TESTS)
 
 help: ## Show this list
-	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | awk -F'|' '{printf "  make %-11s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "  make %-11s %s\n", $$1, $$2}'
 	@echo 'Variables: $(VALUES) OFFLINE=1 IMAGE=cpu|cuda'
 	@echo 'ARGS="--flag ..." passes further options; ARGS=--help lists them.'
 
@@ -80,8 +82,17 @@ census: ## Only the census
 benchmark: ## Accuracy and macro-F1 of a whole split
 	@$(CLI) benchmark $(study) $(model) $(out) $(machine) $(ARGS)
 
+explain: ## Say why each witness breaks its source
+	@$(CLI) explain $(study) $(model) $(panel) $(out) $(machine) $(ARGS)
+
 search: ## Rank moves by surrogate gradients
 	@$(CLI) search $(study) $(model) $(panel) $(out) $(machine) $(ARGS)
+
+attack: ## Bracket the fewest moves that break each source
+	@$(CLI) attack $(study) $(model) $(panel) $(out) $(machine) $(ARGS)
+
+jitter: ## Accuracy under noise on the events' times
+	@$(CLI) jitter $(study) $(model) $(panel) $(out) $(machine) $(ARGS)
 
 controls: ## Padding, batch order and q/k isolation on a whole split
 	@$(CLI) controls $(study) $(model) $(out) $(machine) $(ARGS)
@@ -102,17 +113,28 @@ train: ## Train on DATA by RECIPE (quick, paper or replica), selecting by VALID
 	@$(CLI) train --recipe=$(RECIPE) $(call option,DATA,--train) $(call option,VALID,--valid) \
 	    $(or $(out),--out=out/train-$(RECIPE)) $(machine) $(ARGS)
 
+remedies: ## Compare the remedies: train on DATA, select by VALID, judge on TEST_DATA
+	@$(CLI) remedies $(call option,DATA,--train) $(call option,VALID,--valid) \
+	    $(call option,TEST_DATA,--test-data) $(out) $(machine) $(ARGS)
+
 archive: ## Write the release file; STUDY adds a full study
 	@$(CLI) release $(call option,STUDY,--study) $(out) $(ARGS)
 
 manifests: ## Renew the hashes in manifests/
 	@$(CLI) verify --renew
 
-bench: ## Time the engines on this machine
+bench: ## Time SpikeSCR's engines; with ZOO, the exact engine on that folder's networks
+ifneq ($(ZOO),)
+	@$(RUN) benchmarks.zoo "$$ZOO" $(ARGS)
+else
 	@$(RUN) benchmarks.engines $(model) $(call option,DEVICE,--device) $(ARGS)
+endif
 
-test: ## Run the tests
-	$(RUN) pytest $(ARGS)
+test: ## Run the tests, but for the slow ones
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: ## Run the slow tests: clusters, the manual's code, long property tests
+	$(PYTEST) -m slow $(ARGS)
 
 test-gpu: ## On a GPU: the same bits as the CPU, and the census's time
 	$(RUN) benchmarks.gpu $(out) $(ARGS)

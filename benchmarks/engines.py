@@ -16,23 +16,24 @@ from benchmarks.timing import dense_floor, seconds
 from ssc_geometry.data.binning import MAX_HORIZON
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.neighborhoods import ADJACENT
+from ssc_geometry.data.splits import open_split
 from ssc_geometry.engines.exact.engine import ExactEngine
 from ssc_geometry.engines.reference import ReferenceEngine
 from ssc_geometry.models.devices import canonical_torch, choose_device
 from ssc_geometry.models.neurons import LIF
 from ssc_geometry.models.spikescr import Norm, SpikeSCR
 from ssc_geometry.models.taps import recorded
+from ssc_geometry.request import Request
 from ssc_geometry.resources import BUNDLED_DATA, BUNDLED_MODEL
-from ssc_geometry.stages.batches import padded_softmax
 from ssc_geometry.stages.census.survey import Surveyor
-from ssc_geometry.stages.splits import open_split
-from ssc_geometry.stages.subjects import Checkpoint
+from ssc_geometry.stages.padded import padded_softmax
+from ssc_geometry.subjects.spikescr import SpikeSCRCheckpoint
 from ssc_geometry.threads import core_count
 
 MOVES = 512
 PARTS = {
     "weighted sums and their neurons": ("fire", "charge"),
-    "finding changes": ("_list_changes",),
+    "finding changes": ("spike_changes", "stream_changes"),
     "attention": ("attend",),
     "depthwise convolution": ("fire_depthwise",),
     "traces": ("trace_sums",),
@@ -120,7 +121,7 @@ def profile_parts(model: SpikeSCR, inputs: list[np.ndarray]) -> None:
     print(tabulate(rows, ["part", "share"], floatfmt=".0%"))
 
 
-def scale_census(subject: Checkpoint, sources: list[Source], device: str) -> None:
+def scale_census(subject: SpikeSCRCheckpoint, sources: list[Source], device: str) -> None:
     """The whole census: with replacement, confirmation and tables, but no writing."""
     surveyor, rows = Surveyor(subject, ADJACENT, False, [device]), []
     list(surveyor.survey([(0, sources[0]._replace(counts=sources[0].counts[:30]))]))
@@ -140,7 +141,8 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"])
     parser.add_argument("--sources", type=int, default=20, help="of the longest census; 0: none")
     options = parser.parse_args()
-    subject, device = Checkpoint.load(options.checkpoint), choose_device(options.device)
+    device = choose_device(options.device)
+    subject = SpikeSCRCheckpoint.load(Request(options.checkpoint, device=device))
     with open_split(options.data) as split, canonical_torch():
         panel = [split[position] for position in split.draw(None).positions]
         inputs = [source.counts for source in panel[:8]]

@@ -1,4 +1,4 @@
-"""What a census adds to a foreign model's own batched forward passes.
+"""What a census adds to a user's model's own batched forward passes.
 
 The model is `examples/outside_model.py`, on bundled speech. Its weights are an argument.
 """
@@ -10,15 +10,10 @@ from pathlib import Path
 
 from examples.outside_model import AdaptiveRecurrent, frames
 from ssc_geometry import pipeline
-from ssc_geometry.data.corpus import ArrayCorpus
 from ssc_geometry.data.events import open_events
-from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.progress import SILENT
+from ssc_geometry.request import Request
 from ssc_geometry.resources import BUNDLED_DATA
-from ssc_geometry.stages.census import Machines
-from ssc_geometry.stages.opening import Design
-from ssc_geometry.stages.splits import Split
-from ssc_geometry.stages.subjects import Foreign
 from ssc_geometry.threads import core_count
 
 
@@ -34,18 +29,15 @@ def main() -> None:
     with open_events(BUNDLED_DATA) as events:
         by_size = sorted(range(len(events)), key=lambda index: len(events.events(index)[0]))
         chosen = by_size[round(options.quantile * (len(by_size) - 1))]
-        corpus = ArrayCorpus([frames(*events.events(chosen))], [events.labels[chosen]])
-    split, subject = Split.of_arrays(corpus), Foreign.bind(Adapter(model), (), None)
-    design, machines = Design(split.everything()), Machines(options.workers, "cpu")
-    with (
-        tempfile.TemporaryDirectory() as out,
-        pipeline.begin(subject, split, design, Path(out), machines, SILENT) as run,
-    ):
-        passes.clear()
-        started = time.perf_counter()
-        run.census()
-        spent, source = time.perf_counter() - started, run.writer.study.sources.iloc[0]
-        size = run.writer.manifest.options["batch_size"]
+        inputs, labels = [frames(*events.events(chosen))], [events.labels[chosen]]
+    with tempfile.TemporaryDirectory() as out:
+        settings = {"stages": ["census"], "engine": "general", "workers": options.workers}
+        with pipeline.start(Request(model, inputs, labels, Path(out), **settings), SILENT) as run:
+            passes.clear()
+            started = time.perf_counter()
+            study = run.finish().study
+            spent = time.perf_counter() - started
+        source, size = study.sources.iloc[0], study.manifest.options["batch_size"]
     own = sorted(passes)[len(passes) // 2] / size  # A typical full batch, for each of its inputs.
     each = spent / source["unique_candidates"]
     print(

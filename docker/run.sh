@@ -5,7 +5,7 @@ set -eu
 image=$1
 set -- "ssc-geometry:$image" "$2" OFFLINE=1
 
-for name in CHECKPOINT DATA VALID ARCHIVE STUDY OUT; do
+for name in CHECKPOINT DATA VALID TEST_DATA ARCHIVE STUDY OUT; do
     path=$(printenv "$name") && [ -n "$path" ] || continue
     case $path in "~/"*) path=$HOME/${path#"~/"} ;; /*) ;; *) path=$PWD/$path ;; esac
     case $name:$path in
@@ -20,10 +20,13 @@ done
 set -- --env SOURCES --env WORKERS --env DEVICE --env RECIPE --env ARGS "$@"
 
 case ${CONTAINER##*/}:$image in
-podman:cuda) set -- --userns keep-id --device nvidia.com/gpu=all "$@" ;;
-podman:*) set -- --userns keep-id "$@" ;;
+podman:cuda) set -- --device nvidia.com/gpu=all "$@" ;;
 *:cuda) set -- --gpus all "$@" ;;
 esac
+# Without root, podman maps your id to another unless told to keep it. As root it refuses that.
+[ "${CONTAINER##*/}" != podman ] || [ "$(id -u)" = 0 ] || set -- --userns keep-id "$@"
+# SELinux would deny the mounts. The usual cure, :z, would relabel your files for good.
+set -- --security-opt label=disable "$@"
 [ -t 1 ] && set -- --tty "$@"
 mkdir -p out
 exec "$CONTAINER" run --rm --init --network none --user "$(id -u):$(id -g)" \

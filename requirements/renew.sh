@@ -10,15 +10,22 @@ cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# spikingjelly declares libraries that its neurons never import.
-printf '%s; python_version < "0"\n' torchvision tqdm >"$work/unused"
+# Libraries that are declared, and that nothing we use imports: torchvision by spikingjelly and
+# Norse, a chip's driver by sinabs, and readers of sound and of one camera's files by Tonic.
+unused() { printf '%s; python_version < "0"\n' "$@"; }
+unused torchvision samna librosa expelliarmus >"$work/overrides"
+# sinabs caps nir below the version that its own dependency, nirtorch, needs.
+echo 'nir>=1.0.8' >>"$work/overrides"
+# Tonic imports tqdm. spikingjelly only declares it, so it stays out of audit.txt.
+unused tqdm >"$work/only-tests"
 compile() {
     uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \
-        --override "$work/unused" --group build pyproject.toml "$@"
+        --override "$work/overrides" --group build pyproject.toml "$@"
 }
 names() { sed -n 's/^\([a-z0-9][a-z0-9._-]*\)==.*/--no-emit-package=\1/p' "$@"; }
 
-cat requirements/*.txt | sed -n 's/^\([a-z0-9].*==[^ ]*\).*/\1/p' >"$work/all"
+# The present pins, without their hashes, are what uv prefers.
+grep -h '^[a-z0-9]' requirements/*.txt | tr -d '\\' >"$work/all"
 compile --all-extras --group test --output-file "$work/all" "$@"
 lock() {
     name=$1
@@ -27,7 +34,8 @@ lock() {
 }
 gpu=$(grep -E '^(torch|triton|cuda-.*|nvidia-.*)==' "$work/all" | names)
 lock analysis
-lock audit --all-extras $gpu $(names requirements/analysis.txt)
-lock cuda --all-extras $(names requirements/analysis.txt requirements/audit.txt)
+lock audit --all-extras --override "$work/only-tests" $gpu $(names requirements/analysis.txt)
+lock cuda --all-extras --override "$work/only-tests" \
+    $(names requirements/analysis.txt requirements/audit.txt)
 lock test --all-extras --group test $(names requirements/analysis.txt requirements/audit.txt) \
     $(echo "$gpu" | grep -v triton)

@@ -1,59 +1,76 @@
 """Audit a model from Python."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import wraps
 from os import PathLike
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, TypeVar
 
 from ssc_geometry import pipeline
-from ssc_geometry.cli.terminal import Terminal
-from ssc_geometry.data.binning import PAPER_BINNING, Binning
-from ssc_geometry.data.corpus import ArrayCorpus, holds_pairs
-from ssc_geometry.data.neighborhoods import Moves, Neighborhood, as_neighborhood
-from ssc_geometry.data.panel import PAPER_SEED
-from ssc_geometry.errors import InputError
-from ssc_geometry.loading import load
-from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.models.devices import canonical_torch, choose_device
+from ssc_geometry.data.corpus import UNLABELLED
+from ssc_geometry.loading import ShownStudy
 from ssc_geometry.progress import SILENT
-from ssc_geometry.records.study import Study
 from ssc_geometry.report.summary import print_summary
-from ssc_geometry.stages.census import Machines
-from ssc_geometry.stages.check.findings import Verdict
-from ssc_geometry.stages.opening import Design, run_check
-from ssc_geometry.stages.splits import Split, open_split
-from ssc_geometry.stages.subjects import Checkpoint, Foreign, Subject, refuse_foreign_options
-from ssc_geometry.threads import core_count
+from ssc_geometry.request import OPTIONS, Request
+from ssc_geometry.request.kinds import is_path
+from ssc_geometry.request.options import MODEL_GROUPS, Group, Option
+from ssc_geometry.subjects.check.verdict import Verdict
+from ssc_geometry.terminal import Terminal
+from ssc_geometry.training import hardening
+from ssc_geometry.training.treatment import TREATMENT_OPTIONS, Treatment
+
+Result = TypeVar("Result")
 
 
+def _with_options(
+    *groups: Group, own: Iterable[Option] = ()
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Spell a function's `**options` out in its signature and its help, and refuse any other."""
+    named = {option.name: option for option in own}
+    options = [*named.values()]
+    options += [o for o in OPTIONS.values() if o.group in groups and o.name not in named]
+    keywords = [
+        inspect.Parameter(
+            option.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=option.default,
+            annotation=option.annotation,
+        )
+        for option in options
+    ]
+    lines = [
+        textwrap.fill(f"    {option.name}: {option.help}", 92, subsequent_indent=" " * 8)
+        for option in options
+    ]
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        written = inspect.signature(function)
+        *positional, _ = written.parameters.values()
+        signature = written.replace(parameters=[*positional, *keywords])
+
+        @wraps(function)
+        def spelled_out(*arguments: Any, **given: Any) -> Result:
+            signature.bind(*arguments, **given)
+            return function(*arguments, **given)
+
+        spelled_out.__signature__ = signature  # type: ignore[attr-defined]
+        spelled_out.__doc__ = "\n".join([inspect.getdoc(function) or "", *lines])
+        return spelled_out
+
+    return decorate
+
+
+@_with_options(*Group)
 def audit(
     model: Any,
     inputs: Any,
     labels: Any = None,
     out: str | PathLike[str] | None = None,
-    *,
-    boundaries: Sequence[str] = (),
-    layout: str = "BTF",
-    readout: str | Callable[[Any], Any] | None = None,
-    reset: str | Callable[[], Any] | None = None,
-    class_names: Sequence[str] = (),
-    neighborhood: str | Neighborhood | Callable[[np.ndarray], Moves] = "adjacent",
-    sources: int | None = None,
-    source_ids: Sequence[int] | None = None,
-    seed: int = PAPER_SEED,
-    outcomes_only: bool = False,
-    allow_test_split: bool = False,
-    bin_ms: float = PAPER_BINNING.bin_ms,
-    channel_group: int = PAPER_BINNING.channel_group,
-    batch_size: int | None = None,
-    device: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    quiet: bool = False,
-) -> Study:
+    **options: Any,
+) -> ShownStudy:
     """Evaluate every neighbor of every input, and write records and a report into `out`.
 
     The same call resumes an interrupted one. Bad input raises `InputError`; a model that fails its
@@ -61,114 +78,55 @@ def audit(
 
     Args:
         model: Maps float counts [B,T,F] to scores [B,C]. Or the path of a SpikeSCR checkpoint,
-            which gets the exact engine and every stage.
-        inputs: Count arrays or tensors [T,F], a dataset of (input, label) pairs, or an event file.
-        labels: A class number for each input, unless the inputs bring their own.
+            which gets the exact engine and every stage. Or a NIR file or graph, with `nir_options`.
+        inputs: Counts [T,F] or frames [T,P,H,W], events with the fields t, x and perhaps y and p,
+            a dataset of (input, label) pairs such as Tonic's, or an event file.
+        labels: A class number, name or one-hot row for each input, unless they bring their own.
         out: The study's folder. The default is one under `out/`.
-        boundaries: The modules to trace and replace, named as in `model.named_modules()`.
-        layout: "BTF" or "TBF": the axes of the model's input, and of outputs at every step.
-        readout: For outputs at every step: "sum", "mean", "max", "last" or "softmax_sum". Or a
-            function from whatever the model returns to scores.
-        reset: A function, or the name of a method, that returns the model to rest. spikingjelly's
-            and snnTorch's neurons need none.
-        class_names: For the report.
-        neighborhood: "adjacent", "shift:K", "feature", "delete", "insert", or a function from
-            counts to `Moves`.
-        sources: Audit a label-stratified panel of this size, drawn with `seed`. Default: all.
-        source_ids: Audit these inputs.
-        outcomes_only: Keep no scores, traces or replacements.
-        allow_test_split: Perturb an event file that is named as a test split.
-        bin_ms, channel_group: How events become counts.
-        batch_size: Inputs a call, if the check finds batches safe. Default: up to 128.
-        device: Move the model there. Default: where it is; for a checkpoint, a GPU if there is one.
-        workers: Threads. Default: all cores.
-        scheduler: The address of a dask.distributed scheduler to run the census on.
-        quiet: Print nothing.
     """
-    for name, value in {"sources": sources, "batch_size": batch_size, "workers": workers}.items():
-        if value is not None and not (isinstance(value, int | np.integer) and value > 0):
-            raise InputError(f"{name} must be a positive whole number, not {value!r}.")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
-    for name, values in {"source_ids": source_ids, "class_names": class_names}.items():
-        if isinstance(values, str | Mapping | int | np.integer):
-            raise InputError(f"{name} must be a list, not a {type(values).__name__}.")
-    if sources and source_ids is not None:
-        raise InputError("Give sources or source_ids, not both.")
-    subject = _subject(model, layout, readout, reset, device, boundaries, batch_size)
-    if isinstance(subject, Foreign) and not scheduler:
-        device = subject.adapter.device
-    machines, terminal = Machines(workers or core_count(), device, scheduler), Terminal()
-    with _split(inputs, labels, Binning(bin_ms, channel_group)) as split:
-        if source_ids is not None:
-            panel = split.pick([int(source) for source in source_ids])
-        else:
-            panel = split.draw(sources, seed) if sources else split.everything()
-        names = [str(name) for name in class_names]
-        design = Design(
-            panel, as_neighborhood(neighborhood), outcomes_only, allow_test_split, names
-        )
-        folder = "audit" if out is None else Path(out).expanduser()
-        progress = SILENT if quiet else terminal
-        with pipeline.begin(subject, split, design, folder, machines, progress) as run:
-            report = run.audit(split)
-    study = load(report.parent)
-    if not quiet:
-        print_summary(study, terminal.console)
-        terminal.note(f"Report: {report}")
-    return study
+    folder = None if out is None else Path(out).expanduser()
+    request = Request(model, inputs, labels, folder, **options)
+    if not request.names_a_panel:
+        request = replace(request, sources="all")
+    terminal = Terminal()
+    outcome = pipeline.run(request, SILENT if request.quiet else terminal)
+    if not request.quiet:
+        print_summary(outcome.study, terminal.console)
+        if page := outcome.results.get("report"):
+            terminal.note(f"Report: {page}")
+    return ShownStudy(outcome.study.folder)
 
 
-def check(
-    model: Any,
-    inputs: Any,
-    *,
-    layout: str = "BTF",
-    readout: str | Callable[[Any], Any] | None = None,
-    reset: str | Callable[[], Any] | None = None,
-    bin_ms: float = PAPER_BINNING.bin_ms,
-    channel_group: int = PAPER_BINNING.channel_group,
-    device: str | None = None,
-) -> Verdict:
-    """Test a model for randomness, leaking state and coupled batches. Arguments are `audit`'s.
+@_with_options(*MODEL_GROUPS)
+def check(model: Any, inputs: Any, **options: Any) -> Verdict:
+    """Test a model for randomness, leaking state and coupled batches.
 
     Print the result. Its `failures` are the findings that would stop an audit.
+
+    Args:
+        model, inputs: As for `audit`. Labels are not needed.
     """
-    subject = _subject(model, layout, readout, reset, device)
-    labels = None if _is_path(inputs) or holds_pairs(inputs) else np.zeros(len(inputs), int)
-    with _split(inputs, labels, Binning(bin_ms, channel_group)) as split, canonical_torch():
-        return run_check(subject, split)
+    labels = None if is_path(inputs) else UNLABELLED
+    return pipeline.check(Request(model, inputs, labels, **options))
 
 
-def _is_path(given: Any) -> bool:
-    return isinstance(given, str | PathLike)
+@_with_options(*Group, own=TREATMENT_OPTIONS.values())
+def harden(
+    model: Any, train: Any, valid: Any, *, out: str | PathLike[str] | None = None, **options: Any
+) -> Any:
+    """Fine-tune a copy of a model against moves, and return it in evaluation mode.
 
+    The model stays as it was. The same call resumes an interrupted one. Options that concern only
+    a study, such as `stages`, are accepted and not used, so one dictionary can serve `audit` too.
 
-def _subject(
-    model: Any,
-    layout: str,
-    readout: Any,
-    reset: Any,
-    device: str | None,
-    boundaries: Sequence[str] = (),
-    batch_size: int | None = None,
-) -> Subject:
-    if _is_path(model):
-        refuse_foreign_options(
-            layout, readout=readout, reset=reset, boundaries=boundaries, batch_size=batch_size
-        )
-        return Checkpoint.load(Path(model).expanduser())
-    adapter = Adapter(model, layout, readout, reset, device and choose_device(str(device)))
-    names = [boundaries] if isinstance(boundaries, str) else boundaries
-    return Foreign.bind(adapter, tuple(dict.fromkeys(names)), batch_size and int(batch_size))
-
-
-@contextmanager
-def _split(inputs: Any, labels: Any, binning: Binning) -> Iterator[Split]:
-    if not _is_path(inputs):
-        yield Split.of_arrays(ArrayCorpus(inputs, labels, binning))
-        return
-    if labels is not None:
-        raise InputError("An event file has its own labels. Leave out `labels`.")
-    with open_split(Path(inputs).expanduser(), binning) as split:
-        yield split
+    Args:
+        model: As for `audit`. Its scores must have gradients with respect to its weights.
+        train: A dataset of (input, label) pairs, or an event file.
+        valid: Likewise. It selects the epoch, so judge the result on other inputs.
+        out: The folder for `checkpoint.pt` and `epochs.csv`. Default: `out/harden-METHOD`.
+    """
+    own = {name: options.pop(name) for name in TREATMENT_OPTIONS if name in options}
+    folder = None if out is None else Path(out).expanduser()
+    request = Request(model, train, out=folder, **options)
+    progress = SILENT if request.quiet else Terminal()
+    return hardening.harden(request, valid, Treatment(**own), progress)

@@ -13,6 +13,14 @@ SHARED = ROOT.parent / "shared"
 TINY = ["--checkpoint", str(FIXTURES / "tiny.pt"), "--data", str(FIXTURES / "tiny.h5")]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test sees the user's cache, or fills it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSC_GEOMETRY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Reference material that the repository may not hold."""

@@ -3,11 +3,13 @@
 from dataclasses import fields
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ssc_geometry.analysis import census, execution, internal, paired, search
+from ssc_geometry.analysis import census, execution, internal, paired, robustness, search
 from ssc_geometry.analysis.execution import PaddingDecomposition, Run
+from ssc_geometry.analysis.robustness import Robustness
 from ssc_geometry.analysis.statistics import Association
 from ssc_geometry.records.study import Study
 
@@ -22,6 +24,47 @@ class Findings:
 
     def __init__(self, study: Study, budgets: list[int] | None = None) -> None:
         self.study, self._budgets = study, budgets
+
+    @property
+    def has_verdicts(self) -> bool:
+        """Whether robustness is known: from a census, or from `verdict_only`."""
+        return self.study.has("sources") or self.study.has("verdicts")
+
+    @cached_property
+    def standings(self) -> pd.DataFrame:
+        study = self.study
+        rows = study.table("verdicts") if study.manifest.verdict_only else study.sources
+        return robustness.with_standings(rows)
+
+    @cached_property
+    def worst_first(self) -> pd.DataFrame:
+        """By standing, then by the number of adverse moves, then by the narrowest margin."""
+        rows = self.standings
+        keys = [
+            rows["standing"].map(list(robustness.Standing).index),
+            -np.nan_to_num(census.numbers(rows, "adverse_unique")),
+            rows["clean_margin"],
+        ]
+        return rows.iloc[np.lexsort(keys[::-1])]
+
+    @cached_property
+    def ties(self) -> pd.DataFrame | None:
+        """A study without the table gets its counts from the candidates' margins, if it has any."""
+        study, margin = self.study, "candidate_true_class_margin"
+        if study.has("ties"):
+            return study.table("ties")
+        if not study.has("candidates", margin):
+            return None
+        margins = (
+            (source, rows[margin].to_numpy())
+            for source, rows in study.by_source("candidates", [margin])
+        )
+        return robustness.count_ties(study.sources["source_index"], margins)
+
+    @cached_property
+    def robustness(self) -> Robustness:
+        recorded = self.ties if self.study.has("ties") else None
+        return robustness.robustness(self.standings, recorded)
 
     @cached_property
     def partition(self) -> pd.DataFrame:

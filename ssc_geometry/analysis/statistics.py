@@ -89,8 +89,8 @@ def stratified_interval(values: np.ndarray, labels: np.ndarray, seed: int) -> In
     return central_interval(np.concatenate([ordered[starts + b].mean(axis=1) for b in picks]))
 
 
-def binomial_interval(hits: int, trials: int) -> Interval:
-    """Clopper and Pearson's exact 95 % interval."""
+def binomial_interval(hits: float, trials: int) -> Interval:
+    """Clopper and Pearson's exact 95 % interval. `hits` may be a sum of shares."""
     if not trials:
         return NO_INTERVAL
     low = betaincinv(hits, trials - hits + 1, 0.025) if hits else 0

@@ -21,7 +21,12 @@ PARTS = (
     Part(
         "inputs", ("ssc_geometry/bundled/*.h5.gz",), "CC-BY-4.0", f"Our events, not SSC. {_SPEECH}"
     ),
-    Part("records", ("records/bundled/**/*",), "CC-BY-4.0", f"Our own study. {_SPEECH}"),
+    Part(
+        "records",
+        ("records/bundled/**/*", "records/remedies/*"),
+        "CC-BY-4.0",
+        f"Our own studies. {_SPEECH}",
+    ),
     Part(
         "published",
         ("records/**/*", "paper/**/*", "manifests/*.json"),

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 from ssc_geometry import __version__
 from ssc_geometry.errors import CheckError, InputError
@@ -16,12 +17,15 @@ COMMANDS = {
     "census": "evaluate every neighbor of each source",
     "check": "test a model for randomness, leaking state and coupled batches",
     "benchmark": "classification metrics of a split",
+    "explain": "say why each witness breaks its source",
     "search": "rank a study's moves by surrogate gradients",
+    "attack": "bracket the fewest moves that break each correct source",
+    "jitter": "accuracy under Gaussian noise on the events' times",
     "controls": "padding, batch order and q/k isolation",
     "replay": "evaluate a study's recorded candidates again",
     "replicas": "audit the two count-readout networks",
     "report": "write a study's report.html, tables and figures",
-    "compare": "the paired analysis of two studies",
+    "compare": "set models side by side, each with one study or several",
     "verify": "check a study, or the whole capsule, against its hashes",
     "paper": "check the paper's printed values against the author's records",
     "export": "write a study in the layout of the author's archive",
@@ -29,10 +33,12 @@ COMMANDS = {
     "release": "write the whole capsule as one deterministic file",
     "encode": "turn a folder of recordings into an event file",
     "train": "train a classifier on event files",
+    "harden": "fine-tune a copy of a model against moves",
+    "remedies": "compare the methods of harden on a small network",
     "data": "download SSC or SHD",
 }
 
-_EXTRAS = {"torch": "audit", "spikingjelly": "audit", "numba": "audit", "soundfile": "audio"}
+_EXTRAS = {"torch": "model", "spikingjelly": "audit", "numba": "model", "soundfile": "audio"}
 _EXTRAS |= {"dask": "cluster", "distributed": "cluster", "cloudpickle": "cluster"}
 _EXTRAS |= {"triton": "cuda"}
 
@@ -60,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
-    from ssc_geometry.cli.terminal import Terminal
+    from ssc_geometry.terminal import Terminal
 
     parser = argparse.ArgumentParser(
         "ssc-geometry", description="Complete local audits of spiking classifiers."
@@ -72,9 +78,12 @@ def _dispatch(argv: list[str]) -> None:
         if argv[:1] == [name]:
             module = importlib.import_module(f"{__name__}.{name}")
             module.configure(command)
-            command.set_defaults(run=module.run)
+            command.set_defaults(run=module.run, command=name)
     arguments = parser.parse_args(argv)
-    arguments.run(arguments, Terminal())
+    terminal = Terminal(quiet=getattr(arguments, "quiet", False))
+    # A user's model may print too, and nothing may come between a program and its JSON.
+    with redirect_stdout(sys.stderr if getattr(arguments, "json", False) else sys.stdout):
+        arguments.run(arguments, terminal)
 
 
 def _fail(code: int, message: str) -> int:

@@ -7,22 +7,26 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ssc_geometry import pipeline
-from ssc_geometry.cli import arguments, census, runs
-from ssc_geometry.cli.terminal import Terminal
-from ssc_geometry.errors import InputError
-from ssc_geometry.records.archive import import_archive
+from ssc_geometry.cli import answers, arguments, census, options
+from ssc_geometry.data.splits import Split
+from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.paper.archive import import_archive
+from ssc_geometry.records.copying import keep_checkpoint
+from ssc_geometry.records.inputs import stored_split
 from ssc_geometry.records.study import Study
+from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.report.stage_summaries import print_map_comparison
 from ssc_geometry.report.summary import print_summary
-from ssc_geometry.stages.compact import reproduction
-from ssc_geometry.stages.splits import Split, open_split
+from ssc_geometry.request import Request
+from ssc_geometry.request.options import Group
+from ssc_geometry.stages.compact import NOT_REPRODUCED, reproduction
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     census.configure(parser)
-    add = parser.add_argument
-    add("--test-data", type=arguments.path, metavar="F.h5", help="a split to benchmark only")
-    add(
+    options.add_groups(parser, Group.STAGES)
+    parser.add_argument(
         "--archive",
         type=arguments.path,
         metavar="PATH",
@@ -30,45 +34,45 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace, terminal: Terminal) -> None:
+def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
+    request, published = options.request_of(parsed), None
     with ExitStack() as stack:
-        published = _published(options, terminal, stack) if options.archive else None
-        if published and not options.data:
-            inputs = Split.of_study(published)
-        else:
-            inputs = stack.enter_context(runs.split(options))
-        test = None
-        if options.test_data:
-            opened = open_split(options.test_data, runs.binning(options))
-            test = replace(stack.enter_context(opened), name="test")
-        plan, out = runs.design(options, inputs), options.out or "audit"
-        if published and options.sources is None and options.source_ids is None:
-            theirs = inputs.pick([source for source, _, _ in published.inputs()])
-            plan = replace(plan, panel=replace(theirs, selection="the archive's panel"))
-        subject, machines = runs.subject(options), runs.machines(options)
-        with pipeline.begin(subject, inputs, plan, out, machines, terminal) as audit:
+        if parsed.archive:
+            folder = Path(stack.enter_context(TemporaryDirectory()), "archive")
+            published = import_archive(parsed.archive, folder, terminal)
+            terminal.note("\n".join(published.manifest.notes))
+            checkpoint = _checkpoint(parsed, published)
+            request = options.request_of(parsed, checkpoint=checkpoint)
+            split = stack.enter_context(request.open_inputs()) if parsed.data else None
+            request = _as_published(request, split or stored_split(published), published)
+        with pipeline.start(request, terminal) as started:
             if published:
-                audit.keep_checkpoint()
-            report = audit.audit(inputs, test=test)
-        study = Study(report.parent)
-        print_summary(study, terminal.console)
-        if published:
-            print_map_comparison(study, published, terminal.console)
-        if verdict := reproduction(study):
-            terminal.note(verdict)
-        terminal.note(f"Report: {report}")
+                keep_checkpoint(started.writer, checkpoint)
+            outcome = started.finish()
+        print_summary(outcome.study, terminal.console)
+        if published and outcome.study.has("sources"):
+            print_map_comparison(outcome.study, published, terminal.console)
+    if page := outcome.results.get("report"):
+        terminal.note(f"Report: {page}")
+    answers.answer(parsed, outcome.study, terminal)
+    if outcome.study.has("sources") and (verdict := reproduction(outcome.study)):
+        if verdict.startswith(NOT_REPRODUCED):
+            raise CheckError(verdict)
+        terminal.note(verdict)
 
 
-def _published(options: argparse.Namespace, terminal: Terminal, stack: ExitStack) -> Study:
-    """The archive, imported for the length of the run. Its checkpoint becomes the default one."""
-    folder = Path(stack.enter_context(TemporaryDirectory()), "archive")
-    study = import_archive(options.archive, folder, terminal)
-    terminal.note("\n".join(study.manifest.notes))
-    if not study.has("inputs") or not (study.manifest.checkpoint or options.checkpoint):
+def _checkpoint(parsed: argparse.Namespace, published: Study) -> Path:
+    binding = published.manifest.checkpoint
+    if not published.has("inputs") or not (binding or parsed.checkpoint):
         raise InputError(
-            f"{options.archive} lacks data/panel/inputs.npz or data/model/checkpoint.pt."
+            f"{parsed.archive} lacks data/panel/inputs.npz or data/model/checkpoint.pt."
         )
-    options.checkpoint = options.checkpoint or runs.found(
-        study, study.manifest.checkpoint, None, "--checkpoint"
-    )
-    return study
+    return parsed.checkpoint or find_bound_file(published, binding, None, "--checkpoint")
+
+
+def _as_published(request: Request, split: Split, published: Study) -> Request:
+    """The request on `split`, with the archive's panel unless the user named another."""
+    if request.names_a_panel:
+        return replace(request, inputs=split)
+    panel = split.pick([source for source, _, _ in published.inputs()])
+    return replace(request, inputs=split, sources=replace(panel, selection="the archive's panel"))

@@ -2,19 +2,21 @@
 
 import argparse
 
-from ssc_geometry.cli import options as shared
-from ssc_geometry.cli import runs
-from ssc_geometry.cli.terminal import Terminal
+from ssc_geometry import pipeline
+from ssc_geometry.cli import answers, options
 from ssc_geometry.report.summary import print_summary
+from ssc_geometry.request.options import Group
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    shared.add_model(parser)
-    shared.add_out(parser)
-    shared.add_census(parser)
+    options.add_model(parser)
+    options.add_out(parser)
+    options.add_groups(parser, Group.PANEL, Group.CENSUS, Group.TERMINAL)
+    answers.add_flags(parser)
 
 
-def run(options: argparse.Namespace, terminal: Terminal) -> None:
-    with runs.begun(options, terminal, "census") as (study, _):
-        study.census()
-        print_summary(study.writer.study, terminal.console)
+def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
+    outcome = pipeline.run(options.request_of(parsed, stages=["census"]), terminal)
+    print_summary(outcome.study, terminal.console)
+    answers.answer(parsed, outcome.study, terminal)

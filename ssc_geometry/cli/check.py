@@ -2,23 +2,18 @@
 
 import argparse
 
-from ssc_geometry.cli import options as shared
-from ssc_geometry.cli import runs
-from ssc_geometry.cli.terminal import Terminal
+from ssc_geometry import pipeline
+from ssc_geometry.cli import options
 from ssc_geometry.errors import CheckError
-from ssc_geometry.models.devices import canonical_torch
-from ssc_geometry.stages.opening import check_fit, run_check
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    shared.add_model(parser)
+    options.add_model(parser)
 
 
-def run(options: argparse.Namespace, terminal: Terminal) -> None:
-    subject = runs.subject(options)
-    with runs.split(options) as inputs, canonical_torch():
-        check_fit(subject, inputs)
-        verdict = run_check(subject, inputs)
+def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
+    verdict = pipeline.check(options.request_of(parsed))
     terminal.note(str(verdict))
     if verdict.failures:
         raise CheckError(f"The model cannot be audited as it is: see {verdict.failures[0].name}.")

@@ -3,9 +3,9 @@
 import argparse
 
 from ssc_geometry.cli import arguments
-from ssc_geometry.cli.terminal import Terminal
 from ssc_geometry.records.study import Study
 from ssc_geometry.stages.compact import write_compact
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,21 +2,18 @@
 
 import argparse
 
-from ssc_geometry.cli import options as shared
-from ssc_geometry.cli import runs
-from ssc_geometry.cli.terminal import Terminal
+from ssc_geometry import pipeline
+from ssc_geometry.cli import options
 from ssc_geometry.report.stage_summaries import print_controls
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    shared.add_study(parser, "a new one")
-    shared.add_model(parser)
-    shared.add_out(parser)
-    shared.add_group_size(parser)
+    options.add_whole_split(parser)
 
 
-def run(options: argparse.Namespace, terminal: Terminal) -> None:
-    with runs.with_split(options, terminal, "controls") as (study, inputs):
-        study.controls(inputs, range(len(inputs)), options.group_size)
-        print_controls(study.writer.study, terminal.console)
-        runs.report(study)
+def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
+    request = options.request_of(parsed, stages=["controls", "report"], has_panel=False)
+    outcome = pipeline.run(request, terminal)
+    print_controls(outcome.study, terminal.console)
+    terminal.note(f"Report: {outcome.results['report']}")

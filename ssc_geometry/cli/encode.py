@@ -3,8 +3,8 @@
 import argparse
 
 from ssc_geometry.cli import arguments
-from ssc_geometry.cli.terminal import Terminal
 from ssc_geometry.data.encode import encode
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,9 +3,9 @@
 import argparse
 
 from ssc_geometry.cli import arguments
-from ssc_geometry.cli.terminal import Terminal
-from ssc_geometry.records.archive import export_archive
+from ssc_geometry.paper.archive import export_archive
 from ssc_geometry.records.study import Study
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

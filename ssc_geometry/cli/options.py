@@ -1,53 +1,68 @@
-"""The options that name a model, its data and a panel, for every command that runs a model."""
+"""The flags of the commands that run a model, and the request that they fill."""
 
 import argparse
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
 
 from ssc_geometry.cli import arguments
-from ssc_geometry.data.binning import PAPER_BINNING
-from ssc_geometry.data.panel import PAPER_SEED
-from ssc_geometry.models.adapter import LAYOUTS, READOUTS
+from ssc_geometry.errors import InputError
+from ssc_geometry.models.nir import is_nir
+from ssc_geometry.request import OPTIONS, ModelFactory, Request
+from ssc_geometry.request.options import MODEL_GROUPS, Group, Option
+from ssc_geometry.resources import BUNDLED_DATA, BUNDLED_MODEL
 
 
-def _panel_size(text: str) -> int | str:
-    return text if text == "all" else arguments.positive(text)
+def add_option(parser: Any, name: str, *aliases: str, default: Any = None) -> None:
+    """The flag of one of the request's options. A command may give it a default of its own."""
+    add_flag(parser, OPTIONS[name], *aliases, default=default)
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+def add_flag(parser: Any, option: Option, *aliases: str, default: Any = None) -> None:
+    name = option.name
+    flags = [*aliases, "--" + name.replace("_", "-")]
+    default = option.default if default is None else default
+    words = option.help.replace("%", "%%")
+    if option.kind.metavar is None:
+        parser.add_argument(*flags, dest=name, action="store_true", help=words)
+        return
+    parser.add_argument(
+        *flags,
+        dest=name,
+        type=_reader(option.kind.from_text),
+        default=default,
+        nargs=option.kind.words,
+        metavar=option.kind.metavar,
+        help=f"{words} Default: {default}." if default else words,
+    )
 
 
-def _ids(text: str) -> list[int]:
-    return [arguments.seed(number) for number in _names(text)]
+def add_groups(parser: argparse.ArgumentParser, *groups: Group) -> None:
+    for group in groups:
+        heading = parser.add_argument_group(group.value)
+        for option in OPTIONS.values():
+            if option.group is group:
+                add_option(heading, option.name)
+
+
+def add_model_files(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--checkpoint", type=arguments.path, metavar="F", help="default: the bundled SpikeSCR")
+    add(
+        "--model",
+        metavar="MODULE:FACTORY",
+        help="builds your model, to load --checkpoint into; or a NIR file",
+    )
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     """Also the data, and the machine."""
-    add = parser.add_argument
-    add("--checkpoint", type=arguments.path, metavar="F", help="default: the bundled SpikeSCR")
-    add("--data", type=arguments.path, metavar="F.h5", help="default: the bundled utterances")
-    add("--bin-ms", type=float, default=PAPER_BINNING.bin_ms, metavar="MS", help="default: 5")
-    add(
-        "--channel-group",
-        type=arguments.positive,
-        default=PAPER_BINNING.channel_group,
-        metavar="N",
-        help="cochlear channels to a feature (default: 5)",
+    add_model_files(parser)
+    parser.add_argument(
+        "--data", type=arguments.path, metavar="F.h5", help="default: the bundled utterances"
     )
-    add("--engine", choices=["exact", "reference"], help="for SpikeSCR (default: exact)")
-    add("--dense", action="store_true", help="run the exact engine's definition, not its kernels")
-    arguments.add_workers(parser)
-    arguments.add_device(parser)
-    add = parser.add_argument_group("another architecture").add_argument
-    add(
-        "--model", metavar="MODULE:FACTORY", help="builds the model; --checkpoint is loaded into it"
-    )
-    add(
-        "--layout", choices=LAYOUTS, default=LAYOUTS[0], help="the axes of its input (default: BTF)"
-    )
-    add("--readout", choices=list(READOUTS), help="if it has an output at every step")
-    add("--reset", metavar="METHOD", help="returns it to rest, if its library does not")
-    add("--boundaries", type=_names, default=[], metavar="A,B", help="modules to trace and replace")
-    add("--batch-size", type=arguments.positive, metavar="N", help="default: up to 128, if safe")
+    add_groups(parser, *MODEL_GROUPS)
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
@@ -56,44 +71,46 @@ def add_out(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_panel(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("the panel")
-    add = group.add_mutually_exclusive_group().add_argument
-    add(
-        "--sources", type=_panel_size, metavar="N", help="a stratified panel, or all (default: 100)"
-    )
-    add("--source-ids", type=_ids, metavar="0,40", help="these rows of the data")
-    add = group.add_argument
-    add(
-        "--seed",
-        type=arguments.seed,
-        default=PAPER_SEED,
-        help="of the panel (default: the paper's)",
-    )
-
-
-def add_census(parser: argparse.ArgumentParser) -> None:
-    add_panel(parser)
-    add = parser.add_argument_group("the census").add_argument
-    add(
-        "--neighborhood",
-        default="adjacent",
-        metavar="NAME",
-        help="adjacent (default), shift:K, feature, delete, insert, or MODULE:FUNCTION",
-    )
-    add("--class-names", type=_names, default=[], metavar="A,B", help="default: the data's own")
-    add("--outcomes-only", action="store_true", help="keep no scores, traces or replacements")
-    add("--allow-test-split", action="store_true", help="perturb a file named *_test.h5")
-    add("--scheduler", metavar="ADDRESS", help="spread the sources over a dask cluster")
-
-
 def add_study(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
         "study", type=arguments.path, nargs="?", metavar="DIR", help=f"a study (default: {default})"
     )
 
 
-def add_group_size(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--group-size", type=arguments.positive, default=256, metavar="N", help="default: 256"
-    )
+def add_whole_split(parser: argparse.ArgumentParser) -> None:
+    """For a stage that, on its own, takes every input and has no panel."""
+    add_study(parser, "a new one")
+    add_model(parser)
+    add_out(parser)
+    add_option(parser, "population", default="all")
+    add_option(parser, "group_size", default=256)
+
+
+def request_of(parsed: argparse.Namespace, **fixed: Any) -> Request:
+    """`fixed` is what the command itself decides. A new study defaults to the bundled files."""
+    flags = vars(parsed) | fixed
+    given = {field.name: flags[field.name] for field in fields(Request) if field.name in flags}
+    given["inputs"] = flags.get("data")
+    given["model"] = flags.get("checkpoint")
+    if flags.get("model") and is_nir(named := Path(flags["model"]).expanduser()):
+        if flags["checkpoint"]:
+            raise InputError("A NIR file has its own weights. Leave out --checkpoint.")
+        given["model"] = named
+    elif flags.get("model"):
+        given["model"] = ModelFactory(flags["model"], flags["checkpoint"])
+    if not given.get("study"):
+        given["model"] = given["model"] or BUNDLED_MODEL
+        given["inputs"] = given["inputs"] or BUNDLED_DATA
+    return Request(**given)
+
+
+def _reader(from_text: Callable[[str], Any]) -> Callable[[str], Any]:
+    """argparse would replace the message of any other error with one that names no cause."""
+
+    def read(text: str) -> Any:
+        try:
+            return from_text(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return read

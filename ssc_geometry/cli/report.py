@@ -2,16 +2,17 @@
 
 import argparse
 
-from ssc_geometry.cli import arguments
-from ssc_geometry.cli.terminal import Terminal
+from ssc_geometry.cli import answers, arguments
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
 from ssc_geometry.report import write_report
 from ssc_geometry.report.summary import print_summary
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", type=arguments.path, metavar="DIR")
+    answers.add_flags(parser)
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -20,3 +21,4 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
     path = write_report(study, terminal)
     print_summary(study, terminal.console)
     terminal.note(f"Report: {path}")
+    answers.answer(options, study, terminal)

@@ -1,27 +1,20 @@
 """`search`: rank a study's moves by surrogate gradients."""
 
 import argparse
-from contextlib import ExitStack
 
-from ssc_geometry.cli import census, runs
-from ssc_geometry.cli import options as shared
-from ssc_geometry.cli.terminal import Terminal
+from ssc_geometry import pipeline
+from ssc_geometry.cli import answers, census, options
 from ssc_geometry.report.stage_summaries import print_search
+from ssc_geometry.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    shared.add_study(parser, "a new one, with its census")
+    options.add_study(parser, "a new one, with its census")
     census.configure(parser)
 
 
-def run(options: argparse.Namespace, terminal: Terminal) -> None:
-    with ExitStack() as stack:
-        if options.study:
-            study = stack.enter_context(runs.reopened(options, terminal, runs.named_study(options)))
-        else:
-            study, _ = stack.enter_context(runs.begun(options, terminal, "search"))
-            study.spikescr("search")
-            study.census()
-        study.search()
-        print_search(study.writer.study, terminal.console)
-        runs.report(study)
+def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
+    outcome = pipeline.run(options.request_of(parsed, stages=["search", "report"]), terminal)
+    print_search(outcome.study, terminal.console)
+    terminal.note(f"Report: {outcome.results['report']}")
+    answers.answer(parsed, outcome.study, terminal)

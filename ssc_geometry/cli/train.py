@@ -7,15 +7,15 @@ from typing import Any, get_args
 import torch
 
 from ssc_geometry.cli import arguments
-from ssc_geometry.cli.terminal import Terminal
 from ssc_geometry.data.events import open_events
 from ssc_geometry.errors import InputError
 from ssc_geometry.models.devices import choose_device
 from ssc_geometry.models.spikescr import Layout
-from ssc_geometry.models.training.loop import CHECKPOINT, LOG, train
-from ssc_geometry.models.training.recipes import PaperRecipe, QuickRecipe, Recipe
-from ssc_geometry.models.training.replica import ReplicaRecipe
+from ssc_geometry.terminal import Terminal
 from ssc_geometry.threads import core_count
+from ssc_geometry.training.loop import CHECKPOINT, LOG, train
+from ssc_geometry.training.recipes import PaperRecipe, QuickRecipe, Recipe
+from ssc_geometry.training.replica import ReplicaRecipe
 
 RECIPES = {"paper": PaperRecipe, "quick": QuickRecipe, "replica": ReplicaRecipe}
 _SETTINGS = ("epochs", "batch_size", "seed", "qk_layout")
@@ -77,9 +77,10 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
 
 def _recipe(options: argparse.Namespace) -> Recipe:
     def changed(defaults: Any, *names: str) -> Any:
-        given = {name: vars(options)[name] for name in names if vars(options)[name] is not None}
-        if foreign := [name for name in given if not hasattr(defaults, name)]:
-            flag = foreign[0].replace("_", "-")
+        values = {name: getattr(options, name) for name in names}
+        given = {name: value for name, value in values.items() if value is not None}
+        if unknown := [name for name in given if not hasattr(defaults, name)]:
+            flag = unknown[0].replace("_", "-")
             raise InputError(f"--{flag} does not apply to the recipe {options.recipe}.")
         return replace(defaults, **given)
 

@@ -31,14 +31,17 @@ class Binning:
         span = float(times.max()) - float(times.min()) if len(times) else 0.0
         return max(1, math.ceil(span * 1000 / self.bin_ms))
 
+    def positions(self, times: np.ndarray) -> np.ndarray:
+        """Times in seconds, as bins since the first of them."""
+        seconds = times.astype(np.float64)  # Arithmetic in SSC's float16 would misplace events.
+        return (seconds - seconds.min(initial=np.inf)) * 1000 / self.bin_ms
+
     def counts(self, times: np.ndarray, units: np.ndarray) -> np.ndarray:
         """Counts as uint16. Times are in seconds, in any order; the last bin is closed."""
         horizon = self.horizon(times)
         if len(times) == 0:
             return np.zeros((horizon, self.features), np.uint16)
-        seconds = times.astype(np.float64)  # Arithmetic in SSC's float16 would misplace events.
-        milliseconds = (seconds - seconds.min()) * 1000
-        bins = np.minimum(np.floor(milliseconds / self.bin_ms).astype(np.int64), horizon - 1)
+        bins = np.minimum(self.positions(times).astype(np.int64), horizon - 1)
         cells = bins * self.features + units.astype(np.int64) // self.channel_group
         counts = np.bincount(cells, minlength=horizon * self.features)
         if counts.max() > MAX_COUNT:

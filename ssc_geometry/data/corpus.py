@@ -1,15 +1,29 @@
 """Labelled inputs from wherever a user has them: an event file, arrays, tensors or a dataset."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ssc_geometry.data import datasets
 from ssc_geometry.data.binning import MAX_COUNT, MAX_HORIZON, PAPER_BINNING, Binning
-from ssc_geometry.data.events import events_fault
+from ssc_geometry.data.framing import MAX_CELLS, Events, Framer, Framing
+from ssc_geometry.data.spool import Spool
 from ssc_geometry.errors import InputError
+from ssc_geometry.progress import SILENT, Progress
 
-MAX_CELLS = 2_000_000
+UNLABELLED = (
+    object()
+)  # As `labels`: none are needed, and any that the inputs bring are passed over.
+_READ_TWICE = 16  # So many inputs are read again, to see whether the dataset varies.
+_MANY_INPUTS = 200  # From here on, reading shows its progress.
+
+# From a horizon, the fewest channels that will do, and the number assumed, to the model's number.
+ChannelsTaken = Callable[[int, int, int], int]
 
 
 class Source(NamedTuple):
@@ -21,106 +35,247 @@ class Source(NamedTuple):
 class Corpus(Protocol):
     labels: np.ndarray
     class_names: list[str]
+    frame_shape: tuple[int, ...]  # The axes after time, which `F` runs over in C order.
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the study should know about how the inputs were read."""
 
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> np.ndarray:
         """Counts as uint16 [T,F]."""
 
+    def timed_events(self, index: int) -> Events | None:
+        """The events behind the counts, with their true times. None if it was given counts."""
+
 
 class ArrayCorpus:
-    """Count arrays or tensors with their labels, or, without labels, (input, label) pairs.
+    """Counts or events with their labels, or, without labels, a dataset of (input, label) items.
 
-    As in Tonic, an input may have further axes, which are flattened into features, or be a record
-    array of events with `t` in microseconds and `x` as the channel.
+    Each input is read once, now, and kept. So a bad one stops the run before any work, and every
+    stage sees the same input even if the dataset augments.
     """
 
-    def __init__(self, inputs: Any, labels: Any = None, binning: Binning = PAPER_BINNING) -> None:
-        self._inputs, self._binning, self._paired = _by_position(inputs), binning, labels is None
-        if labels is not None and holds_pairs(inputs):
-            raise InputError("The inputs are (input, label) pairs. Leave out `labels`.")
-        if labels is None:
-            labels = [self._pair(index)[1] for index in range(len(inputs))]
-        if not np.iterable(labels):
-            raise InputError(f"Give a label for each input, in a list, not {labels!r}.")
-        values = np.array([_as_array(label) for label in labels])
-        if values.shape != (len(inputs),):
-            raise InputError(f"There are {len(inputs)} inputs, but labels of shape {values.shape}.")
-        if not _whole(values):
-            raise InputError("Labels must be class numbers. Give names as class_names.")
-        self.labels: np.ndarray = values.astype(np.int64)
-        self.class_names: list[str] = []
+    def __init__(
+        self,
+        inputs: Any,
+        labels: Any = None,
+        binning: Binning | Framing = PAPER_BINNING,
+        class_names: Sequence[str] = (),
+        progress: Progress = SILENT,
+    ) -> None:
+        if isinstance(binning, Binning):
+            binning = Framing(binning.bin_ms, binning.channel_group)
+        self.framing = binning
+        self.class_names = datasets.declared_classes(inputs) if labels is None else []
+        self.frame_shape: tuple[int, ...] = ()
+        self.framer: Framer | None = None  # Only if the inputs are events.
+        self._remarks: dict[str, None] = {}  # In order, and each once.
+        self._kept, self._kept_features = Spool(), Spool()
+        self._horizons: list[int] = []
+        self._declared_size = datasets.declared(inputs, "sensor_size")
+        self._relabels = datasets.declared(inputs, "target_transform") is not None
+        with datasets.own_random_streams():
+            self.labels = self._read(inputs, labels, class_names or self.class_names, progress)
+            self._compare_second_reading(inputs)
+        if self.framer:
+            self.framer.refuse_guesses()
+        if self.labels.max() >= len(self.class_names):
+            self.class_names = []  # The labels are not the numbers of the dataset's own classes.
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [self.framer.note()] if self.framer else []
+        if self.framing.saturate:
+            notes.append(
+                "Inputs and neighbors are saturated: a count above 1 became 1, and a move into "
+                "an occupied cell is recorded as the deletion that it amounts to."
+            )
+        return [*notes, *self._remarks]
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        values = _as_array(self._pair(index)[0] if self._paired else self._inputs[index])
-        if fields := values.dtype.names:
-            if not {"t", "x"} <= set(fields) or "y" in fields:
-                raise InputError(
-                    f"Input {index} has the fields {fields}. Bin it into frames first."
-                )
-            seconds = values["t"] / 1e6
-            if fault := events_fault(seconds, values["x"], self._binning):
-                raise InputError(f"Input {index}: {fault}")
-            return self._binning.counts(seconds, values["x"])
-        if fault := _counts_fault(values):
-            raise InputError(f"Input {index} {fault}")
-        return values.reshape(len(values), -1).astype(np.uint16)
+        events = self.timed_events(index)
+        counts = events.counts(math.prod(self.frame_shape)) if events else self._kept[index]
+        return np.minimum(counts, 1) if self.framing.saturate else counts
 
-    def _pair(self, index: int) -> Sequence[Any]:
-        pair = self._inputs[index]
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise InputError("Give labels, or inputs that are (input, label) pairs.")
-        return pair
+    def timed_events(self, index: int) -> Events | None:
+        if self.framer is None:
+            return None
+        return Events(self._kept[index], self._kept_features[index], self._horizons[index])
+
+    def fit_channels(self, channels_taken: ChannelsTaken) -> None:
+        """Events do not say how many channels there are, beyond those that fire. The model does."""
+        framer, framing = self.framer, self.framing
+        open_question = framing.channel_group == 1 and not framing.sensor_size
+        if framer and open_question and len(self.frame_shape) == 1:
+            framer.width = channels_taken(self._horizons[0], framer.channels_used, framer.width)
+            self.frame_shape = framer.frame_shape
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256(self.labels.astype("<i8").tobytes())
+        features = math.prod(self.frame_shape)
+        for index, horizon in enumerate(self._horizons):
+            digest.update(repr((horizon, features)).encode())
+            if len(self.frame_shape) > 1 and (events := self.timed_events(index)):
+                # A camera's frames are nearly all zeros, which would take minutes to hash.
+                digest.update(np.sort(events.cells(features)).astype("<i8").tobytes())
+            else:
+                digest.update(self[index].astype("<u2").tobytes())
+        return digest.hexdigest()
+
+    def _read(
+        self, inputs: Any, labels: Any, names: Sequence[str], progress: Progress
+    ) -> np.ndarray:
+        """Keep every input, and return the labels."""
+        items, count = datasets.by_position(inputs), len(inputs)
+        given = _listed(labels, count)
+        numbers = np.zeros(count, np.int64)
+        shown = progress if count >= _MANY_INPUTS else SILENT
+        with shown.task("Reading the inputs", count) as advance:
+            for index in range(count):
+                item = _item(items, index)
+                if datasets.is_labelled(item):
+                    if given is not None:
+                        raise InputError("The inputs are (input, label) pairs. Leave out `labels`.")
+                    item, label, *others = item
+                    if np.ndim(label) == 0 and self._relabels and not isinstance(label, str):
+                        self.class_names = []  # Its numbers may no longer be those of its names.
+                    if others:
+                        self._remark("Each item was read as (input, label); the rest was not used.")
+                elif labels is None:
+                    raise InputError("Give labels, or inputs that are (input, label) pairs.")
+                else:
+                    label = given[index] if given else 0
+                with _naming(index):
+                    self._keep(item, index)
+                    if labels is not UNLABELLED:
+                        numbers[index] = datasets.class_number(label, names)
+                advance(1)
+        return numbers
+
+    def _keep(self, value: Any, index: int) -> None:
+        columns = datasets.event_fields(value)
+        if index == 0 and columns:
+            self.framer = Framer(self.framing, "y" in columns, self._declared_size)
+            self.frame_shape = self.framer.frame_shape
+        if self.framer and columns:
+            events = self.framer.events(columns)
+            if len(events.positions) > MAX_COUNT:
+                events.counts(math.prod(self.frame_shape))  # Refuses a cell that overflows.
+            self._kept.append(events.positions)
+            self._kept_features.append(events.features)
+            self._horizons.append(events.horizon)
+        elif self.framer or columns:
+            raise InputError("is not of the first one's kind. Give all as events or all as counts.")
+        else:
+            counts = _checked_counts(datasets.as_array(value), self.framing)
+            self._meet_shape(counts)
+            self._kept.append(counts.reshape(len(counts), -1))
+            self._horizons.append(len(counts))
+
+    def _meet_shape(self, counts: np.ndarray) -> None:
+        shape = counts.shape[1:]
+        self.frame_shape = self.frame_shape or shape
+        found, first = math.prod(shape), math.prod(self.frame_shape)
+        if found != first:
+            raise InputError(f"has {found} features, and the first has {first}. They must agree.")
+        if shape != self.frame_shape and counts.any():  # Tonic transposes an empty recording.
+            self.frame_shape = (found,)
+            self._remark("The inputs differ in their axes after time, so those were flattened.")
+
+    def _compare_second_reading(self, inputs: Any) -> None:
+        if isinstance(inputs, list | tuple) or hasattr(inputs, "dtype"):
+            return  # Plain containers do not vary.
+        items = datasets.by_position(inputs)
+        for index in np.unique(np.linspace(0, len(self) - 1, _READ_TWICE).astype(int)).tolist():
+            item = _item(items, index)
+            with _naming(index):
+                same = self._is_kept(item[0] if datasets.is_labelled(item) else item, index)
+            if not same:
+                self._remark(
+                    "The dataset's inputs vary from one reading to the next, as under a random "
+                    "transform. Each was read once, and every stage saw that draw."
+                )
+                return
+
+    def _is_kept(self, value: Any, index: int) -> bool:
+        if self.framer and (columns := datasets.event_fields(value)):
+            again = copy(self.framer).events(columns)  # A copy, to leave the tally as it is.
+            same_times = np.array_equal(again.positions, self._kept[index])
+            return same_times and np.array_equal(again.features, self._kept_features[index])
+        return np.array_equal(datasets.as_array(value).ravel(), self._kept[index].ravel())
+
+    def _remark(self, note: str) -> None:
+        self._remarks[note] = None
 
 
 def check_corpus(corpus: Corpus, features: int, classes: int) -> None:
-    """Read every input once, so that a bad one stops the run now and not in an hour."""
+    """Meet every input once, so that a bad one stops the run now and not in an hour."""
     for index, label in enumerate(corpus.labels):
         if not 0 <= label < classes:
             raise InputError(
                 f"Utterance {index} has the label {label}; the model's classes are 0 to "
                 f"{classes - 1}."
             )
+        if index and isinstance(corpus, ArrayCorpus):
+            continue  # It has read them all, and they agree with the first.
         if (found := corpus[index].shape[1]) != features:
             raise InputError(f"Utterance {index} has {found} features; the model takes {features}.")
 
 
-def holds_pairs(inputs: Any) -> bool:
-    first = _by_position(inputs)[0]
-    return isinstance(first, tuple | list) and len(first) == 2 and np.ndim(first[1]) == 0
+@contextmanager
+def _naming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Input {index} {error}") from error
 
 
-def _by_position(inputs: Any) -> Any:
-    """pandas would look a number up in its index, which need not be the position."""
-    indexed = hasattr(inputs, "__len__") and hasattr(inputs, "__getitem__")
-    if not indexed or isinstance(inputs, Mapping) or len(inputs) == 0:
+def _item(items: Any, index: int) -> Any:
+    try:
+        return items[index]
+    except InputError:
+        raise
+    except Exception as error:
         raise InputError(
-            "The inputs must be a sequence, such as a list, of one or more. "
-            "Of a DataLoader, pass its dataset."
-        )
-    return getattr(inputs, "iloc", inputs)
+            f"The dataset failed to give input {index}: {type(error).__name__}: {error}"
+        ) from error
 
 
-def _as_array(value: Any) -> np.ndarray:
-    tensor = hasattr(value, "detach")
-    return np.asarray(value.detach().cpu().to_dense().double() if tensor else value)
+def _listed(labels: Any, count: int) -> list[Any] | None:
+    if labels is None or labels is UNLABELLED:
+        return None
+    if isinstance(labels, str) or not np.iterable(labels):
+        raise InputError(f"Give a label for each input, in a list, not {labels!r}.")
+    listed = list(np.asarray(labels) if hasattr(labels, "iloc") else labels)  # A table, by rows.
+    if len(listed) != count:
+        raise InputError(f"There are {count} inputs, but {len(listed)} labels.")
+    return listed
 
 
-def _whole(values: np.ndarray) -> bool:
-    if values.dtype.kind == "f":
-        return bool((np.isfinite(values) & (values == np.floor(values))).all())
-    return values.dtype.kind in "biu"
-
-
-def _counts_fault(values: np.ndarray) -> str | None:
+def _checked_counts(values: np.ndarray, framing: Framing) -> np.ndarray:
+    shaped = f"has the shape {values.shape}"
     if values.ndim < 2 or values.size == 0:
-        return f"has the shape {values.shape}; it must be [time bins, features]."
+        raise InputError(f"{shaped}; it must be [time bins, features], or events with t and x.")
     if len(values) > MAX_HORIZON or values.size > MAX_CELLS:
-        limits = f"{MAX_HORIZON:,} bins and {MAX_CELLS:,} cells"
-        return f"has the shape {values.shape}; the limits are {limits}."
-    if not _whole(values) or values.min() < 0 or float(values.max()) > MAX_COUNT:
-        return f"must hold counts, whole numbers from 0 to {MAX_COUNT:,}. Scale them in the model."
-    return None
+        raise InputError(f"{shaped}; the limits are {MAX_HORIZON:,} bins and {MAX_CELLS:,} cells.")
+    if not datasets.is_whole(values) or values.min() < 0 or float(values.max()) > MAX_COUNT:
+        raise InputError(
+            f"must hold counts, whole numbers from 0 to {MAX_COUNT:,}. Scale them in the model."
+        )
+    if framing.steps not in (None, len(values)):
+        raise InputError(f"{shaped}, and is binned already. Leave out steps, which is for events.")
+    if framing.sensor_size:
+        frame = tuple(framing.sensor_size[::-1])
+        if values.shape[1:] == (math.prod(frame),) and frame[1] > 1:
+            values = values.reshape(len(values), *frame)
+        if [n for n in values.shape[1:] if n > 1] != [n for n in frame if n > 1]:
+            raise InputError(
+                f"{shaped}, but sensor_size means frames of {frame}. If it holds events, give it "
+                "the fields t, x, y and p. If it is binned already, leave out sensor_size."
+            )
+    return values.astype(np.uint16)

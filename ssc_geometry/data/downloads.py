@@ -1,6 +1,5 @@
 """Download files into the user's cache. A partial or wrong file is never left there."""
 
-import os
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,8 +7,11 @@ from pathlib import Path
 
 import pooch
 import requests
-from urllib3.exceptions import MaxRetryError
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader, MaxRetryError
 
+from ssc_geometry import __version__
+from ssc_geometry.caching import cache_folder
 from ssc_geometry.errors import InputError
 from ssc_geometry.progress import SILENT, Advance, Progress, ignore
 
@@ -26,10 +28,9 @@ DATASETS = {
     },
 }
 FIRST_WAIT_SECONDS = 1.0
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("SSC_GEOMETRY_CACHE") or pooch.os_cache("ssc-geometry"))
+LONGEST_WAIT_SECONDS = 120
+# Zenodo turns away scripts that do not say who they are.
+HEADERS = {"User-Agent": f"ssc-geometry/{__version__}"}
 
 
 class _Bar:
@@ -72,17 +73,23 @@ def fetch(
     pooch.get_logger().setLevel("WARNING")
     failures = dict.fromkeys(urls, "not tried")
     for url in urls:
+        asked = 0.0
         for attempt in range(attempts):
-            time.sleep(FIRST_WAIT_SECONDS * (2**attempt - 1))
+            _wait(max(asked, FIRST_WAIT_SECONDS * (2**attempt - 1)), name, progress)
             try:
                 with ExitStack() as stack:
                     bar = _Bar(name, progress, stack)
-                    downloader = pooch.HTTPDownloader(bar, chunk_size=1 << 16, timeout=timeout)
+                    downloader = pooch.HTTPDownloader(
+                        bar, chunk_size=1 << 16, timeout=timeout, headers=HEADERS
+                    )
                     return Path(pooch.retrieve(url, known_hash, name, folder, None, downloader))
             except (requests.RequestException, ValueError) as error:  # ValueError: another hash.
                 cause, passing = _diagnose(error)
                 # The same wrong hash twice is the server's file, not an accident of the transfer.
                 settled = isinstance(error, ValueError) and cause == failures[url]
+                asked = _retry_after(error)
+                if asked > LONGEST_WAIT_SECONDS:
+                    cause, passing = f"{cause}, and asks for a long wait. Try again later", False
                 failures[url] = cause
                 if settled or not passing:
                     break
@@ -93,6 +100,23 @@ def fetch(
         f"{name} {state}, and {'could not be' if attempts else 'was not'} downloaded.{causes}\n"
         f"Get it another way{check} and save it as {path}."
     )
+
+
+def _wait(seconds: float, name: str, progress: Progress) -> None:
+    if seconds > 0:
+        with progress.task(f"Waiting {seconds:.0f} s to ask for {name} again", 1) as advance:
+            time.sleep(seconds)
+            advance(1)
+
+
+def _retry_after(error: Exception) -> float:
+    """The seconds that the server asks us to wait, as a number or a date; else 0."""
+    if not isinstance(error, requests.HTTPError) or error.response is None:
+        return 0
+    try:
+        return Retry().parse_retry_after(error.response.headers.get("Retry-After", "0"))
+    except (InvalidHeader, ValueError, OverflowError):
+        return 0
 
 
 def _diagnose(error: Exception) -> tuple[str, bool]:

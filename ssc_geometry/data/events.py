@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from ssc_geometry.data.binning import MAX_HORIZON, PAPER_BINNING, UNITS, Binning
+from ssc_geometry.data.framing import Events
 from ssc_geometry.data.unpack import unpacked
 from ssc_geometry.errors import InputError
 from ssc_geometry.files import check_readable
@@ -22,6 +23,8 @@ class EventFile:
     def __init__(self, file: h5py.File, path: Path, binning: Binning) -> None:
         self.path = path
         self.binning = binning
+        self.frame_shape: tuple[int, ...] = (binning.features,)
+        self.notes: list[str] = []
         named = re.search(r"_(train|valid|test)\.h5", path.name)
         self.split = named[1] if named else "data"  # As in `ssc_valid.h5`.
         for name in ("spikes/times", "spikes/units", "labels"):
@@ -57,15 +60,38 @@ class EventFile:
         except InputError as error:
             raise InputError(f"{self.path}, utterance {index}: {error}") from error
 
+    def timed_events(self, index: int) -> Events:
+        times, units = self.events(index)
+        horizon = self.binning.horizon(times)
+        positions = np.minimum(self.binning.positions(times), np.nextafter(horizon, 0))
+        return Events(positions, units.astype(np.int64) // self.binning.channel_group, horizon)
+
     def events(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """An utterance's times and units as stored, once they have been checked."""
-        try:
-            times, units = np.asarray(self._times[index]), np.asarray(self._units[index])
-        except OSError as error:
-            raise InputError(f"{self.path}, utterance {index}, is damaged: {error}") from error
+        times, units = self.unchecked_events(index)
         if fault := events_fault(times, units, self.binning):
             raise InputError(f"{self.path}, utterance {index}: {fault}")
         return times, units
+
+    def unchecked_events(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            return np.asarray(self._times[index]), np.asarray(self._units[index])
+        except OSError as error:
+            raise InputError(f"{self.path}, utterance {index}, is damaged: {error}") from error
+
+
+class EventRecords:
+    """An event file as a dataset of dictionaries, for more than the paper's transform."""
+
+    def __init__(self, file: EventFile) -> None:
+        self._file, self.classes = file, file.class_names
+
+    def __len__(self) -> int:
+        return len(self._file)
+
+    def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], int]:
+        times, units = self._file.unchecked_events(index)
+        return {"t": times, "x": units}, self._file.labels[index]
 
 
 def events_fault(times: np.ndarray, units: np.ndarray, binning: Binning) -> str | None:
@@ -91,7 +117,7 @@ def events_fault(times: np.ndarray, units: np.ndarray, binning: Binning) -> str 
         span = np.ptp(seconds)
         found = f"its horizon is {horizon:,} bins of {binning.bin_ms:g} ms"
         unit = "microseconds" if span > 20_000 else "milliseconds"
-        advice = f"Times must be in seconds; these look like {unit}."
+        advice = f"Times must be in seconds; these look like {unit}. If so, give time_unit."
         if span < 20:
             advice += " If they are seconds, use wider bins or shorter utterances."
         return f"{found}; the limit is {MAX_HORIZON:,}. {advice}"

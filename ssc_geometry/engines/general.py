@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ssc_geometry.data.neighborhoods import Moves
-from ssc_geometry.engines.protocol import Evaluation
+from ssc_geometry.engines.edits import edit_batches
+from ssc_geometry.engines.protocol import Evaluation, Probe
 from ssc_geometry.engines.traces import no_traces, trace_metrics, trace_sums
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.models.adapter import Adapter
@@ -22,6 +23,7 @@ class GeneralEngine:
     """`modules` maps each boundary's name to the module whose output it is."""
 
     name = "general"
+    bit_exact = False
     control_boundaries: Sequence[str] = ()
 
     def __init__(self, adapter: Adapter, modules: Mapping[str, str], batch_size: int = 1) -> None:
@@ -32,7 +34,7 @@ class GeneralEngine:
     def adapter(self) -> Adapter:
         return self._adapter
 
-    def open(self, counts: np.ndarray) -> "GeneralProbe":
+    def open(self, counts: np.ndarray, near: Probe | None = None) -> "GeneralProbe":
         return GeneralProbe(self.adapter, list(self.modules.values()), self.batch_size, counts)
 
     def guard(self, counts: np.ndarray, moves: Moves) -> None:
@@ -70,17 +72,25 @@ class GeneralProbe:
     def evaluate(self, moves: Moves, traces: bool = False) -> Evaluation:
         scores, metrics = [], []
         modules = self._modules if traces else []
-        for used, batch in self._batches(moves):
+        for used, batch in self._batches(moves.edits(), len(moves)):
             found, calls = self._record(batch, modules)
-            if (found[used:].argmax(1) != self.clean_scores.argmax()).any():
-                raise CheckError(
-                    "An unchanged copy of an input changed its class, so noise would pass for "
-                    "vulnerability. Make the model deterministic, or use a batch size of 1."
-                )
-            scores.append(found[:used])
+            scores.append(self._checked(found, used))
             traced = [self._trace(name, calls[name])[:used] for name in modules]
             metrics.append(np.stack(traced, axis=1) if traced else no_traces(used))
         return Evaluation(np.concatenate(scores), np.concatenate(metrics))
+
+    def edited(self, edits: np.ndarray, inputs: int) -> np.ndarray:
+        adapter, batches = self._adapter(), self._batches(edits, inputs)
+        return np.concatenate([self._checked(adapter(batch), used) for used, batch in batches])
+
+    def _checked(self, scores: np.ndarray, used: int) -> np.ndarray:
+        """The neighbors' rows of a batch, once its clean copies are seen to keep their class."""
+        if (scores[used:].argmax(1) != self.clean_scores.argmax()).any():
+            raise CheckError(
+                "An unchanged copy of an input changed its class, so noise would pass for "
+                "vulnerability. Make the model deterministic, or use a batch size of 1."
+            )
+        return scores[:used]
 
     def replace(self, moves: Moves) -> np.ndarray:
         return np.stack([self._replace(moves, name) for name in self._modules], axis=1)
@@ -89,19 +99,19 @@ class GeneralProbe:
         adapter, scores = self._adapter(), []
         unused: list[Tensor] = []
         with tapped(adapter.module, [name], lambda _, out: unused.pop().expand_as(out).clone()):
-            for used, batch in self._batches(moves):
+            for used, batch in self._batches(moves.edits(), len(moves)):
                 unused[:] = reversed(self._clean[name])
                 scores.append(adapter(batch)[:used])
         return np.concatenate(scores)
 
-    def _batches(self, moves: Moves) -> Iterator[tuple[int, Tensor]]:
+    def _batches(self, edits: np.ndarray, inputs: int) -> Iterator[tuple[int, Tensor]]:
         """Each batch with its number of neighbors. Clean copies fill the rest."""
         room = max(1, self._size - 1)
-        for first in range(0, len(moves), room):
-            part, batch = moves[first : first + room], self._counts.repeat(self._size, 1, 1)
-            rows, bins, features, amounts = torch.from_numpy(part.edits()).to(batch.device)
-            batch[rows, bins, features] += amounts
-            yield len(part), batch
+        for used, part in edit_batches(edits, inputs, room):
+            batch = self._counts.repeat(self._size, 1, 1)
+            rows, bins, features, amounts = torch.from_numpy(part).to(batch.device)
+            batch.index_put_((rows, bins, features), amounts.to(batch.dtype), accumulate=True)
+            yield used, batch
 
     def _record(self, batch: Tensor, modules: list[str]) -> tuple[np.ndarray, Calls]:
         adapter = self._adapter()

@@ -1,22 +1,29 @@
 """Checkpoints in the author's format: a `torch.save` dictionary with `model_state_dict`."""
 
 import hashlib
-import pickle
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-import h5py
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ssc_geometry.errors import InputError
-from ssc_geometry.files import atomic, check_readable
+from ssc_geometry.files import atomic
 from ssc_geometry.models.spikescr import Layout, Shape, SpikeSCR
+from ssc_geometry.models.torch_files import SAVE_WEIGHTS, read_torch_file, state_dicts
+from ssc_geometry.models.weights import (
+    USUAL_PLACES,
+    MisfitError,
+    check_sound,
+    load_state_dicts,
+    under,
+    unwrapped,
+)
 
 CHECKPOINT_FORMAT = 1
+_FIRST_WEIGHT = "spike_embed.conv.weight"
 
 State = dict[str, Tensor]
 
@@ -29,61 +36,78 @@ def save_checkpoint(path: Path, state: State, **facts: Any) -> None:
 
 
 def read_checkpoint(path: Path) -> tuple[State, dict[str, Any]]:
-    """A checkpoint's tensors, and whatever else it records. Nothing in the file is executed."""
-    check_readable(path)
-    if h5py.is_hdf5(path):
-        raise InputError(f"{path} is an HDF5 file, not a torch checkpoint. Is it the data?")
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message="Detected pickle protocol")
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{path} is not a checkpoint of plain tensors, and unpickling anything else could run "
-            "code. If you trust it, load it yourself and save only the weights: "
-            "torch.save(model.state_dict(), 'weights.pt')."
-        ) from error
-    except Exception as error:  # A damaged file fails in whichever part of torch meets the damage.
-        raise InputError(f"{path} is cut short or is not a torch checkpoint.") from error
-    if not isinstance(content, Mapping):
-        raise InputError(f"{path} holds a {type(content).__name__}. Save model.state_dict().")
-    facts = dict(content)
-    key = next((key for key in ("model_state_dict", "state_dict") if key in facts), None)
-    state, facts = (facts.pop(key), facts) if key else (facts, {})
-    if not isinstance(state, Mapping) or not all(isinstance(v, Tensor) for v in state.values()):
-        raise InputError(
-            f"{path} has no state dict at its top or under 'model_state_dict' or 'state_dict'. "
-            "Save one with torch.save(model.state_dict(), 'weights.pt')."
-        )
-    for name, tensor in state.items():
-        if not torch.isfinite(tensor.float()).all():
-            raise InputError(f"{path}: {name} holds NaN or infinity. Use an earlier checkpoint.")
-        if str(name).endswith("running_var") and (tensor < 0).any():
-            raise InputError(f"{path}: {name} holds a negative variance. Use another checkpoint.")
-    return {str(name).removeprefix("module."): tensor for name, tensor in state.items()}, facts
+    """The tensors of one of our own checkpoints, and whatever else it records.
+
+    `load_weights` is for a user's model, which tells the readings of a file apart.
+    """
+    content = read_torch_file(path)
+    found = state_dicts(content, path)
+    place = next((place for place in USUAL_PLACES if place in found), next(iter(found)))
+    check_sound(found[place], path)
+    state = {name.removeprefix("module."): tensor for name, tensor in found[place].items()}
+    return state, _facts(content)
 
 
 def load_spikescr(path: Path) -> SpikeSCR:
     """The frozen network of a checkpoint. Its size follows from the tensors' shapes."""
-    state, facts = read_checkpoint(path)
+    content = read_torch_file(path)
+    found = state_dicts(content, path)
     try:
-        model = SpikeSCR(_shape_of(state))
-        model.load_state_dict(state)
+        with torch.random.fork_rng(devices=[]):  # Building draws weights, which are then replaced.
+            model = SpikeSCR(_only_shape(found, path))
+        load_state_dicts(model, found, path)
+    except MisfitError as error:
+        raise _not_a_spikescr(path, error.cause) from error
+    except InputError:
+        raise
     except (KeyError, ValueError, IndexError, RuntimeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-        raise InputError(
-            f"The tensors of {path} do not fit together as a SpikeSCR: {cause[:300].rstrip('.')}. "
-            "For another architecture, use --model package.module:factory."
-        ) from error
-    layout = facts.get("qk_layout", "public")
+        raise _not_a_spikescr(path, cause) from error
+    check_sound(model.state_dict(), path)
+    layout = _facts(content).get("qk_layout", "public")
     if layout not in get_args(Layout):
         raise InputError(f"{path} names an unknown qk_layout, {layout!r}.")
     model.set_layout(layout, layout)
     return model.eval().requires_grad_(False)
 
 
+def _facts(content: Any) -> dict[str, Any]:
+    if not isinstance(content, Mapping):
+        return {}
+    return {
+        key: value
+        for key, value in content.items()
+        if (key,) not in USUAL_PLACES and not isinstance(value, Tensor)
+    }
+
+
+def _not_a_spikescr(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"The tensors of {path} do not fit together as a SpikeSCR: {cause[:300].rstrip('.')}. "
+        "For another architecture, use --model package.module:factory."
+    )
+
+
+def _only_shape(found: Mapping[tuple[Any, ...], State], path: Path) -> Shape:
+    """The size of the SpikeSCR in these state dicts, under whatever prefix."""
+    shapes = []
+    usual = [found[place] for place in USUAL_PLACES if place in found]
+    for saved in usual[:1] or found.values():
+        state = {short: saved[name] for short, name in unwrapped(saved).items()}
+        for first in (name for name in state if name.endswith(_FIRST_WEIGHT)):
+            shapes.append(_shape_of(under(first.removesuffix(_FIRST_WEIGHT), state)))
+    if not shapes:
+        raise KeyError(_FIRST_WEIGHT)
+    if any(shape != shapes[0] for shape in shapes):
+        raise InputError(
+            f"{path} holds SpikeSCRs of several sizes. Load the one that you mean, and save it "
+            f"alone: {SAVE_WEIGHTS}."
+        )
+    return shapes[0]
+
+
 def _shape_of(state: State) -> Shape:
-    width, features, _ = state["spike_embed.conv.weight"].shape
+    width, features, _ = state[_FIRST_WEIGHT].shape
     shape = Shape(
         features=features,
         classes=len(state["head.weight"]),

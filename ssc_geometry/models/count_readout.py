@@ -162,7 +162,8 @@ def load_count_readout(path: Path) -> tuple[CountReadout, int | None]:
             f"{path} is not a count-readout network. `train --recipe replica` makes one."
         )
     try:
-        model = CountReadout(ReplicaShape(**facts["shape"]))
+        with torch.random.fork_rng(devices=[]):  # Building draws weights, which are then replaced.
+            model = CountReadout(ReplicaShape(**facts["shape"]))
         model.load_state_dict(state)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]

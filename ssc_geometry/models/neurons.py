@@ -4,11 +4,11 @@ import warnings
 
 from torch import Tensor
 
+from ssc_geometry.models.spikescr import PAPER_ALPHA
+
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", message=".*torch.jit.script.*")  # spikingjelly's own use.
     from spikingjelly.activation_based import neuron, surrogate
-
-PAPER_ALPHA = 5.0
 
 
 class LIF(neuron.LIFNode):

@@ -12,16 +12,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ssc_geometry.models.neurons import LIF
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.rotary import Rotary
 
 Neuron = Callable[[], nn.Module]
+PAPER_ALPHA = 5.0  # The steepness of the surrogate gradient.
 
 # How rotated queries or keys, [B,h,T,d], reach their second neuron as [T,B,N]:
 #   public     the memory is read as it lies, which mixes the sources of a batch
 #   isolated   each source's memory is read as it lies, so a batch equals its singletons
 #   corrected  the axes are permuted, so that the neuron's time is the utterance's time
 Layout = Literal["public", "isolated", "corrected"]
+
+
+def paper_neuron() -> nn.Module:
+    """spikingjelly is imported only here, so that other models can be audited without it."""
+    try:
+        from ssc_geometry.models.neurons import LIF
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"SpikeSCR needs {error.name}. Install the extra [audit]; or, to leave your torch "
+            "alone, run: pip install --no-deps spikingjelly==0.0.0.0.14"
+        ) from error
+    return LIF()
 
 
 @dataclass(frozen=True)
@@ -204,7 +217,7 @@ class Block(nn.Module):
 class SpikeSCR(nn.Module):
     """Counts [B,T,F] and an optional mask of valid steps [B,T] to class scores [B,C]."""
 
-    def __init__(self, shape: Shape, neuron: Neuron = LIF, dropout: float = 0.1) -> None:
+    def __init__(self, shape: Shape, neuron: Neuron = paper_neuron, dropout: float = 0.1) -> None:
         super().__init__()
         self.shape = shape
         self.spike_embed = Stem(shape, neuron, dropout)

@@ -8,7 +8,7 @@ from ssc_geometry.errors import InputError
 from ssc_geometry.files import atomic
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
-from ssc_geometry.records.writer import write_study
+from ssc_geometry.records.writer import StudyWriter, write_study
 
 
 def copy_study(study: Study, out: Path) -> Study:
@@ -29,5 +29,21 @@ def copy_study(study: Study, out: Path) -> Study:
             if kept.is_file() and not copy.exists():
                 with atomic(copy) as partial:
                     shutil.copyfile(kept, partial)
+        copy_attachments(study, writer)
         writer.save()
         return writer.study
+
+
+def copy_attachments(study: Study, writer: StudyWriter) -> None:
+    for name in study.manifest.attachments:
+        writer.attach(name, (study.folder / name).read_bytes())
+
+
+def keep_checkpoint(writer: StudyWriter, checkpoint: Path) -> None:
+    """Copy a checkpoint that will not stay where it lies into the study that it made."""
+    binding = writer.manifest.checkpoint
+    if binding and binding.path:
+        with atomic(writer.folder / binding.name) as copy:
+            shutil.copyfile(checkpoint, copy)
+        binding.path = binding.name
+        writer.save()

@@ -34,7 +34,9 @@ def _type_name(kind: pa.DataType) -> str:
 
 
 def _streams(chunk: pa.Array) -> tuple[bytes, bytes, bytes]:
-    present, values = _bytes(chunk.is_valid()), chunk.drop_null()
+    present, values = b"\1" * len(chunk), chunk
+    if chunk.null_count:
+        present, values = _bytes(chunk.is_valid()), chunk.drop_null()
     if pa.types.is_list(chunk.type):
         return present, _bytes(pc.list_value_length(values).cast("int64")), _bytes(values.flatten())
     if pa.types.is_string(chunk.type):

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from ssc_geometry import __version__
+from ssc_geometry.data.binding import Binding
 from ssc_geometry.errors import InputError
 from ssc_geometry.files import sha256_file, write_json
 from ssc_geometry.records.schemas import FORMAT_VERSION
-from ssc_geometry.resources import BUNDLED
+from ssc_geometry.records.sparse import SPARSE_INPUTS
 
 MANIFEST = "manifest.json"
+SPIKESCR, OWN_MODEL = "spikescr", "own model"  # The kinds of subject.
 _LIBRARIES = ("numpy", "pyarrow", "torch", "spikingjelly", "numba", "triton")
 
 
@@ -33,22 +35,6 @@ class TableEntry:
     @property
     def finished(self) -> bool:
         return self.canonical_sha256 is not None
-
-
-@dataclass
-class Binding:
-    """A model or a data file: its hash, and where it lay, as a hint for finding it again."""
-
-    name: str
-    sha256: str | None
-    path: str | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of_file(cls, path: Path, **details: Any) -> Self:
-        bundled = path.resolve().parent == BUNDLED.resolve()  # Found by name, wherever installed.
-        place = path.name if bundled else str(path.resolve())
-        return cls(path.name, sha256_file(path), place, details)
 
 
 @dataclass
@@ -74,7 +60,7 @@ class Manifest:
         try:
             content = json.loads(path.read_bytes())
             version = content.pop("format_version")
-            if version == FORMAT_VERSION:
+            if version in (1, FORMAT_VERSION):  # The later only adds, so 1 is read as it is.
                 for key in ("checkpoint", "data"):
                     content[key] = content[key] and Binding(**content[key])
                 content["tables"] = {k: TableEntry(**v) for k, v in content["tables"].items()}
@@ -82,18 +68,53 @@ class Manifest:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged, or is not a study's: {error!r}") from error
         raise InputError(
-            f"{folder} has record format {version}, and this release reads format "
+            f"{folder} has record format {version}, and this release reads formats up to "
             f"{FORMAT_VERSION}. Upgrade ssc-geometry."
         )
 
     def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})
+        version = FORMAT_VERSION if SPARSE_INPUTS in self.tables else 1  # The oldest that holds it.
+        write_json(folder / MANIFEST, {"format_version": version, **asdict(self)})
 
     @property
     def weights(self) -> Binding | None:
-        """The file that was loaded into a foreign model; otherwise the checkpoint."""
+        """The file that was loaded into a user's own model; otherwise the checkpoint."""
         loaded = self.checkpoint and self.checkpoint.details.get("weights")
         return Binding(**loaded) if loaded else self.checkpoint
+
+    @property
+    def subject_kind(self) -> str:
+        """Where none is recorded, the study is from when only users' models ran as `general`."""
+        return self.details.get("subject", OWN_MODEL if self.contract == "general" else SPIKESCR)
+
+    @subject_kind.setter
+    def subject_kind(self, kind: str) -> None:
+        self.details["subject"] = kind
+
+    @property
+    def code_versions(self) -> list[str]:
+        """The hash of each version of the code that began the study, or wrote to a table."""
+        runs = (
+            run
+            for entry in self.tables.values()
+            for run in [entry.runtime, *entry.runtime.get("resumed_by", [])]
+        )
+        hashes = [self.code_sha256, *(run["code_sha256"] for run in runs if "code_sha256" in run)]
+        return list(dict.fromkeys(hashes))
+
+    @property
+    def bin_ms(self) -> float | None:
+        """The width by which events were binned, or else the one that was stated for counts."""
+        return self.options.get("bin_ms", self.details.get("bin_ms"))
+
+    @property
+    def verdict_only(self) -> bool:
+        return self.options.get("verdict_only", False)
+
+    @property
+    def attachments(self) -> dict[str, str]:
+        """The hash of each file that the study holds beside its tables."""
+        return self.details.get("attachments", {})
 
     def identity(self) -> dict[str, Any]:
         """What must be equal for a run to continue this study."""

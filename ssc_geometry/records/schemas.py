@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1, and the table `sparse_inputs`. A study without it is written as 1.
 
 
 class Transition(IntEnum):
@@ -50,6 +50,9 @@ SCHEMAS: dict[str, dict[str, pa.DataType]] = {
     # A row for each source, in audit order. `counts` is [horizon_steps, features], flattened.
     "inputs": _all(_INT, "source_index label horizon_steps features")
     | {"counts": pa.list_(pa.uint16())},
+    # A row for each source whose `counts` in `inputs` are null: its occupied cells, ascending, as
+    # indices into the flattened counts, and the count in each.
+    "sparse_inputs": _SOURCE | {"cells": pa.list_(_INT), "counts": pa.list_(pa.uint16())},
     # A row for each source, in audit order. A rate over no candidates is null.
     "sources": _all(_INT, "audit_rank source_index label clean_prediction")
     | {"clean_correct": _FLAG, "clean_margin": _FLOAT, "horizon_steps": _INT}
@@ -67,6 +70,19 @@ SCHEMAS: dict[str, dict[str, pa.DataType]] = {
     | _all(_COUNT, "paired_neither_changed paired_next_only_changed")
     | _all(_COUNT, "paired_previous_only_changed paired_both_changed")
     | {"paired_direction_discordance": _DOUBLE}
+    | {"input_array_sha256": _TEXT, "clean_scores": _VECTOR},
+    # A row for each source. It counts the neighbors in which the label's score is below another's,
+    # those in which it shares the top, and those whose scores differ at all from the clean ones.
+    "ties": _SOURCE
+    | {"clean_true_class_margin": _FLOAT}
+    | _all(_COUNT, "losing_unique tied_unique scores_changed_unique"),
+    # With `verdict_only`, in place of `sources` and `candidates`: a row for each source. The least
+    # margin is over the moves `tried`. The move is the most decisive adverse one of them, if any.
+    "verdicts": _all(_INT, "audit_rank source_index label clean_prediction")
+    | {"clean_correct": _FLAG, "clean_margin": _FLOAT, "horizon_steps": _INT}
+    | _all(_COUNT, "input_count unique_candidates tried")
+    | {"minimum_true_class_margin": _FLOAT}
+    | _all(_INT, "candidate_index from_bin to_bin feature to_feature prediction")
     | {"input_array_sha256": _TEXT, "clean_scores": _VECTOR},
     # A row for each candidate, in audit order and then by candidate_index. A deletion has a null
     # destination, an insertion a null origin. Outcome-only studies have null scores.
@@ -88,16 +104,44 @@ SCHEMAS: dict[str, dict[str, pa.DataType]] = {
     "confirmations": _CANDIDATE
     | _all(_INT, "attempts reference_clean_prediction reference_prediction")
     | {"confirmed": _FLAG},
+    # A row for each confirmed witness: the first spike that it changes, and the bin from which its
+    # class, the `rival`, stays ahead. `neuron` is flat and `place` has its axes. An excess is the
+    # membrane minus the threshold. Where no spike changes, those columns are null.
+    "explanations": _CANDIDATE
+    | {"rival": _INT, "layer": _TEXT, "step": _INT, "neuron": _INT, "place": pa.list_(_INT)}
+    | _all(_INT, "clean_spikes moved_spikes")
+    | _all(_FLOAT, "clean_excess moved_excess")
+    | {"overtaken_bin": _INT},
+    # A row for each of those and each spiking layer: how many of its neurons differ at each step.
+    "spread": _all(_INT, "source_index position")
+    | {"layer": _TEXT, "neurons": _INT, "changed_spikes": pa.list_(_INT)},
+    # A row for each of those and some bins: the label's score minus the rival's, if the input fell
+    # silent after that bin.
+    "leads": _all(_INT, "source_index bin") | _all(_FLOAT, "clean_lead moved_lead"),
     # A row for each source, policy and candidate. Ranks start at 1.
     "rankings": _SOURCE
     | {"policy": _TEXT, "candidate_index": _INT, "move_score": _FLOAT, "rank": _INT},
-    # A row for each source. The gradient is [horizon_steps, features], flattened.
+    # A row for each source. The gradient is [horizon_steps, features], flattened; null if huge.
     "gradients": _all(_INT, "source_index rival_class")
     | _all(_VECTOR, "surrogate_clean_scores runner_up_gradient"),
     # A row for each vulnerable source and policy: its best-ranked adverse move, evaluated afresh.
     "witnesses": _SOURCE
     | {"policy": _TEXT}
     | _all(_INT, "candidate_index rank recorded_prediction prediction"),
+    # A row for each correct source. Fewer moves than `lower` leave the label winning alone, and
+    # fewer than `lower_strict` never make it lose. `upper` is the length of a witness, after which
+    # the model itself gives `prediction`, and the label has `margin`. Without one those two are
+    # null, and `margin` is the least that the search reached.
+    "attacks": _all(_INT, "source_index label lower lower_strict upper prediction")
+    | {"margin": _FLOAT, "refuted": _INT}
+    | _all(_COUNT, "proof_inputs evaluations"),
+    # A row for each move of each witness, in an order in which they can be made.
+    "attack_moves": _all(_INT, "source_index step from_bin to_bin feature to_feature"),
+    # A row for each source, standard deviation and draw. `events_moved` have left their bins.
+    "jitter": _all(_INT, "source_index label")
+    | {"jitter_ms": _DOUBLE}
+    | _all(_INT, "draw prediction")
+    | _all(_COUNT, "events events_moved"),
     # A row for each utterance. Variants: split, contract (native or batch), engine, device.
     "benchmark": _all(_INT, "source_index label prediction horizon_steps") | {"scores": _VECTOR},
     # A row for each utterance and condition: native, padded, batch, reversed; then isolated,
@@ -164,10 +208,15 @@ def table_of_rows(table: str, rows: Sequence[Sequence[Any]]) -> pa.Table:
     return build_table(table, {name: [row[i] for row in rows] for i, name in enumerate(names)})
 
 
+def vectors(chunks: Sequence[np.ndarray]) -> pa.ChunkedArray:
+    """2-D arrays as one column with a list a row. Their memory is shared, not copied."""
+    return pa.chunked_array([_array(chunk, _VECTOR) for chunk in chunks], _VECTOR)
+
+
 def _array(values: Any, kind: pa.DataType) -> pa.Array:
     if isinstance(values, np.ndarray) and values.ndim == 2:
         offsets = pa.array(np.arange(len(values) + 1) * values.shape[1], pa.int32())
         return pa.ListArray.from_arrays(offsets, pa.array(values.ravel()).cast(kind.value_type))
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = pa.array(values, from_pandas=True)
-    return values.cast(kind)
+    return values if values.type == kind else values.cast(kind)

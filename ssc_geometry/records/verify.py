@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from ssc_geometry.data.binding import Binding
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.files import sha256_file
 from ssc_geometry.records.hashing import canonical_sha256
-from ssc_geometry.records.manifest import Binding, TableEntry, code_sha256
+from ssc_geometry.records.manifest import TableEntry, code_sha256
+from ssc_geometry.records.parts import pieces
 from ssc_geometry.records.study import Study
 from ssc_geometry.resources import BUNDLED
 
@@ -26,6 +27,16 @@ def verify_records(study: Study, *, unfinished_ok: bool = False) -> None:
     ]
     if not study.manifest.tables and not unfinished_ok:
         faults.append("It holds no table yet. Run its command again.")
+    _refuse(study, faults)
+    for name in study.manifest.attachments:
+        study.attachment(name)  # Checks its hash.
+
+
+def verify_table(study: Study, name: str) -> None:
+    _refuse(study, list(_table_faults(study.folder / name, study.manifest.tables[name])))
+
+
+def _refuse(study: Study, faults: list[str]) -> None:
     if len(faults) > _FAULTS_SHOWN:
         faults[_FAULTS_SHOWN:] = [f"... and {len(faults) - _FAULTS_SHOWN} more."]
     if faults:
@@ -52,6 +63,8 @@ def verify_study(
             )
         elif binding:
             facts.append(f"{role}: not checked; {binding.name} was not given as a file.")
+    if len(versions := manifest.code_versions) > 1:
+        facts.append(f"Code: {len(versions)} versions of it wrote these records.")
     if manifest.code_sha256 == code_sha256():
         facts.append("Code: unchanged since the study began.")
     else:
@@ -78,6 +91,15 @@ def locate(study: Study, binding: Binding, given: Path | None = None) -> Path | 
     return found
 
 
+def find_bound_file(study: Study, binding: Binding | None, given: Path | None, flag: str) -> Path:
+    """Like `locate`, for a file that a stage cannot do without. `flag` is how a user names it."""
+    if binding is None:
+        raise InputError(f"{study.folder} was made without {flag}, which this stage needs.")
+    if (path := locate(study, binding, given)) is None:
+        raise InputError(f"{binding.name}, which made {study.folder}, is not here. Use {flag}.")
+    return path
+
+
 def _table_faults(folder: Path, entry: TableEntry) -> Iterator[str]:
     if not entry.finished:
         yield f"{folder.name} is unfinished. The command that began it resumes it."
@@ -93,7 +115,9 @@ def _table_faults(folder: Path, entry: TableEntry) -> Iterator[str]:
             yield f"{folder.name}/{file} has the hash {found}; the manifest has {bound}."
     if present == entry.files:
         try:
-            values = canonical_sha256(pq.ParquetFile(folder / file).read() for file in entry.files)
+            values = canonical_sha256(
+                part for file in entry.files for part in pieces(folder / file)
+            )
         except (pa.ArrowException, OSError) as error:
             yield f"{folder.name} cannot be read: {error}"
             return

@@ -3,21 +3,26 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ssc_geometry.errors import InputError
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.files import LOCK, PARTIAL, atomic, exclusive, sha256_file
 from ssc_geometry.records.hashing import canonical_sha256
 from ssc_geometry.records.manifest import MANIFEST, Manifest, TableEntry, code_sha256, runtime
+from ssc_geometry.records.parts import is_intact, pieces, write_part
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.study import Study
+from ssc_geometry.records.verify import verify_records
 
-_OWN_HASH = b"canonical_sha256"
+_CHANGED_CODE = (
+    "This study was stopped, and resumed by changed code of ssc-geometry. The manifest has the "
+    "hash of each version, and `replay` shows whether the change matters."
+)
 
 
 class TableWriter:
@@ -34,13 +39,7 @@ class TableWriter:
 
     def has(self, part: int) -> bool:
         """Whether an earlier run left this part, intact."""
-        if self.finished:
-            return True
-        try:
-            table = self.read(part)
-        except (OSError, pa.ArrowInvalid):
-            return False
-        return (table.schema.metadata or {}).get(_OWN_HASH) == canonical_sha256([table]).encode()
+        return self.finished or is_intact(self._path(part))
 
     def read(self, part: int) -> pa.Table:
         return pq.ParquetFile(self._path(part)).read()
@@ -51,13 +50,7 @@ class TableWriter:
             return
         if isinstance(columns, pa.Table):
             columns = dict(zip(columns.column_names, columns.columns, strict=True))
-        table = build_table(self.name, columns)
-        # The manifest learns of a part only at the end. Until then the part vouches for itself.
-        table = table.replace_schema_metadata({_OWN_HASH: canonical_sha256([table])})
-        # Floats seldom repeat: a dictionary of them is slow to build, and saves nothing.
-        repeating = [field.name for field in table.schema if "float" not in str(field.type)]
-        with atomic(self._path(part)) as partial, partial.open("wb") as stream:
-            pq.write_table(table, stream, compression="zstd", use_dictionary=repeating)
+        write_part(self._path(part), build_table(self.name, columns))
 
     def finish(self) -> None:
         """Bind the parts in the manifest, which makes the table visible to readers."""
@@ -66,7 +59,9 @@ class TableWriter:
         paths = sorted(self._folder.glob("[0-9]*.parquet"))
         self._entry.files = {path.name: sha256_file(path) for path in paths}
         self._entry.rows = sum(pq.read_metadata(path).num_rows for path in paths)
-        self._entry.canonical_sha256 = canonical_sha256(pq.ParquetFile(p).read() for p in paths)
+        self._entry.canonical_sha256 = canonical_sha256(
+            piece for path in paths for piece in pieces(path)
+        )
         self._writer.save()
 
     def _path(self, part: int) -> Path:
@@ -98,7 +93,20 @@ class StudyWriter:
                 f"The table {name} of {self.folder} was made with another {key}. "
                 "Repeat the options that made it, or choose another folder."
             )
+        elif not entry.finished:
+            self._record_changed_code(name, entry)
         return TableWriter(self, name)
+
+    def _record_changed_code(self, name: str, entry: TableEntry) -> None:
+        resumed_by, code = entry.runtime.get("resumed_by", []), code_sha256()
+        if code == [entry.runtime, *resumed_by][-1].get("code_sha256"):
+            return
+        found = len(list((self.folder / name).glob("[0-9]*.parquet")))
+        this_run = runtime() | {"code_sha256": code, "parts_found": found}
+        entry.runtime["resumed_by"] = [*resumed_by, this_run]
+        if _CHANGED_CODE not in self.manifest.notes:
+            self.manifest.notes.append(_CHANGED_CODE)
+        self.save()
 
     def free_name(self, name: str, **attributes: Any) -> str:
         """`name`, or if a table with other attributes has it, `name` and what is different."""
@@ -121,6 +129,16 @@ class StudyWriter:
         table.write(0, columns)
         table.finish()
 
+    def attach(self, name: str, content: bytes) -> None:
+        """Store a file beside the tables, and bind it in the manifest."""
+        if Path(name).name != name:
+            raise InputError(f"{name} cannot be a file of a study: its name holds a folder.")
+        with atomic(self.folder / name) as partial:
+            partial.write_bytes(content)
+        digest = sha256_file(self.folder / name)
+        self.manifest.details["attachments"] = self.manifest.attachments | {name: digest}
+        self.save()
+
     def discard(self, name: str) -> None:
         """Remove a table, so that a check can be made afresh."""
         if self.manifest.tables.pop(name, None):
@@ -138,8 +156,10 @@ def write_study(folder: Path, manifest: Manifest | None = None) -> Iterator[Stud
         Manifest.read(folder)
     elif folder.exists() and (not folder.is_dir() or _holds_other_files(folder)):
         raise InputError(f"{folder} exists and is neither a study nor an empty folder.")
+    existed = folder.exists()
     with exclusive(folder):
-        if manifest is not None and not (folder / MANIFEST).exists():
+        is_new = not (folder / MANIFEST).exists()
+        if manifest is not None and is_new:
             manifest.write(folder)
         stored = Manifest.read(folder)
         if manifest is not None and (
@@ -148,7 +168,39 @@ def write_study(folder: Path, manifest: Manifest | None = None) -> Iterator[Stud
             raise InputError(
                 f"{folder} holds another study, which differs in its {key}. Choose another folder."
             )
-        yield StudyWriter(folder, stored)
+        try:
+            yield StudyWriter(folder, stored)
+        except (InputError, CheckError):
+            if is_new and not _holds_results(folder, stored):
+                _withdraw(folder, stored, keep_folder=existed)
+            raise
+
+
+@contextmanager
+def write_verified_study(folder: Path, manifest: Manifest | None = None) -> Iterator[StudyWriter]:
+    """Like `write_study`, for a run that builds on what is there: altered records are refused."""
+    with write_study(folder, manifest) as writer:
+        verify_records(writer.study, unfinished_ok=True)
+        yield writer
+
+
+def _holds_results(folder: Path, manifest: Manifest) -> bool:
+    return any(
+        any((folder / name).glob("*.parquet")) for name in manifest.tables.keys() - {"inputs"}
+    )
+
+
+def _withdraw(folder: Path, manifest: Manifest, *, keep_folder: bool) -> None:
+    """Remove a study that was refused before any work, or it would block the corrected call."""
+    for name in manifest.tables:
+        shutil.rmtree(folder / name, ignore_errors=True)
+    kept_checkpoint = [manifest.checkpoint.name] if manifest.checkpoint else []
+    for name in [*manifest.attachments, *kept_checkpoint, MANIFEST, LOCK]:
+        with suppress(OSError):
+            (folder / Path(name).name).unlink()
+    if not keep_folder:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _holds_other_files(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Tables, figures and pages, and the comparison with the printed values."""
+"""Tables, figures and pages."""
 
 from ssc_geometry.report.page import write_report
 

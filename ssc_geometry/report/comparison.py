@@ -3,27 +3,32 @@
 from pathlib import Path
 
 from ssc_geometry.analysis import paired
+from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
 from ssc_geometry.report import page
-from ssc_geometry.report.finding import Finding, move_words
-from ssc_geometry.report.parts import Section
+from ssc_geometry.report.blocks import Section
+from ssc_geometry.report.conclusion import Conclusion, move_words
 from ssc_geometry.report.sections.paired import comparison_blocks, measures_table, verdict
 
 
-def _check_same_sources(a: Study, b: Study) -> None:
-    first, second = (s.sources.set_index("source_index")["label"].to_dict() for s in (a, b))
+def check_same_sources(one: Findings, other: Findings) -> None:
+    a, b = one.study, other.study
+    first, second = (
+        dict(zip(f.standings["source_index"], f.standings["label"], strict=True))
+        for f in (one, other)
+    )
     if alone := sorted(first.keys() ^ second.keys()):
         holder = a if alone[0] in first else b
         raise InputError(
             f"The studies are of different sources: only {holder.folder} has source {alone[0]}. "
             "Audit both models on the same data, with the same --sources or --source-ids."
         )
-    if other := [source for source in first if first[source] != second[source]]:
+    if relabelled := [source for source in first if first[source] != second[source]]:
         raise InputError(
-            f"The studies are of different data: source {other[0]} has the label "
-            f"{first[other[0]]} in {a.folder} and {second[other[0]]} in {b.folder}."
+            f"The studies are of different data: source {relabelled[0]} has the label "
+            f"{first[relabelled[0]]} in {a.folder} and {second[relabelled[0]]} in {b.folder}."
         )
 
 
@@ -51,14 +56,20 @@ def write_comparison(a: Study, b: Study, out: Path) -> tuple[Path, Section]:
     """Write OUT/compare.html, with its tables and figure in OUT/compare/."""
     for study in (a, b):
         verify_records(study, unfinished_ok=True)
-    _check_same_sources(a, b)
+    first, second = Findings(a), Findings(b)
+    check_same_sources(first, second)
     comparison = paired.compare(paired.from_census(a.sources), paired.from_census(b.sources))
     models = measures_table("models", "The two models", comparison.models)
     section = Section("comparison", "Paired analysis", [models, *comparison_blocks(comparison)])
-    folder, notes, found = out / "compare", _notes(a, b), Finding(verdict(comparison), [])
+    folder, notes = out / "compare", _notes(a, b)
+    lead = (
+        f"Robust accuracy is {first.robustness.robust_accuracy:.1%} in A and "
+        f"{second.robustness.robust_accuracy:.1%} in B."
+    )
+    conclusion = Conclusion(verdict(comparison), [], lead)
     page.remove_stale(folder, page.write_files(section, folder))
     title = "Two models on the same sources"
     path = page.write_page(
-        out / "compare.html", [section], folder, title=title, finding=found, notes=notes
+        out / "compare.html", [section], folder, title=title, conclusion=conclusion, notes=notes
     )
-    return path, Section(section.name, title, [*notes, *section.blocks, found.headline])
+    return path, Section(section.name, title, [*notes, *section.blocks, conclusion.headline, lead])

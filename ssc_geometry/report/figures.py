@@ -11,7 +11,7 @@ from matplotlib.figure import Figure as Canvas
 from PIL import Image
 
 from ssc_geometry.files import atomic
-from ssc_geometry.report.parts import Figure
+from ssc_geometry.report.blocks import Figure
 
 DPI = 170
 _PANEL_INCHES = (5.0, 3.7)

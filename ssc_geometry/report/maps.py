@@ -1,7 +1,6 @@
 """A source's map: its input as time by feature, with the moves that change its class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,45 +17,20 @@ from ssc_geometry.errors import InputError
 from ssc_geometry.files import atomic
 from ssc_geometry.records.schemas import Transition
 from ssc_geometry.records.study import Study
-from ssc_geometry.report import figures
-from ssc_geometry.report.parts import COLORS, OUTCOMES
+from ssc_geometry.report import cameras, figures
+from ssc_geometry.report.blocks import COLORS, OUTCOMES, SourceMap, Spot
+from ssc_geometry.report.conclusion import judge_name
 from ssc_geometry.report.tables import plural
 
 MOST_MAPS = 100
 _MOST_CELLS = 256  # Along each axis. A larger input is pooled, which bounds the size of a page.
 _FEW_MOVES = 40
+_LARGE_CELLS = 48  # With so few along each axis, a cell needs no dot to be seen.
 _GREYS = ("#ffffff", "#dfe3e8", "#cbd1d8", "#b3bac4")  # No count, one, two, and more.
 # Where moves share a pixel, the later outcome shows.
 _DRAWN = (Transition.LATERAL, Transition.CORRECTIVE, Transition.ADVERSE)
 _PALETTE = [*_GREYS, *(COLORS[code.name.lower()] for code in _DRAWN)]
 _MOVE = ("from_bin", "to_bin", "feature", "to_feature")
-
-
-@dataclass(frozen=True)
-class Spot:
-    """The middle of a cell, as shares of the map's width and height from the lower left."""
-
-    x: float
-    y: float
-    outcome: str
-
-
-@dataclass(frozen=True)
-class SourceMap:
-    source_index: int
-    title: str
-    summary: str
-    witness_words: str
-    bins: int
-    features: int
-    image: Image.Image
-    witness: Spot | None
-    spots: list[Spot]  # Every class-changing move, if they are so few that one might miss them.
-    outcomes: list[str]
-
-    @property
-    def png(self) -> bytes:
-        return figures.png_bytes(self.image)
 
 
 def changing_sources(study: Study) -> list[int]:
@@ -72,7 +46,6 @@ def source_maps(study: Study, sources: Sequence[int]) -> list[SourceMap]:
     columns = ["source_index", "candidate_index", *_MOVE, "candidate_prediction", "transition_code"]
     changing = chosen & (ds.field("transition_code") != Transition.PRESERVED)
     moves = _scan(study, "candidates", changing, columns).to_pandas()
-    inputs = _scan(study, "inputs", chosen, None).to_pandas().set_index("source_index")
     confirmations = {}
     if study.has("confirmations"):
         confirmations = study.table("confirmations").set_index("source_index").to_dict("index")
@@ -81,7 +54,7 @@ def source_maps(study: Study, sources: Sequence[int]) -> list[SourceMap]:
         _map(
             study,
             rows.loc[source],
-            inputs.loc[source, "counts"].reshape(-1, inputs.loc[source, "features"]),
+            study.input(source),
             moves[moves["source_index"] == source],
             confirmations.get(source),
         )
@@ -106,9 +79,13 @@ def _map(
         row=moves["feature"].fillna(moves["to_feature"]).astype(int),
         outcome=[Transition(code).name.lower() for code in moves["transition_code"]],
     )
-    bins, features = counts.shape
+    frame, counts = counts.shape[1:], counts.reshape(len(counts), -1)
+    (bins, features), camera = counts.shape, cameras.is_camera(frame)
 
     def spot(move: pd.Series) -> Spot:
+        if camera:
+            _, y, x = map(int, np.unravel_index(move["row"], frame))
+            return Spot((x + 0.5) / frame[2], 1 - (y + 0.5) / frame[1], move["outcome"])
         return Spot((move["bin"] + 0.5) / bins, (move["row"] + 0.5) / features, move["outcome"])
 
     label, clean = (study.class_name(source[key]) for key in ("label", "clean_prediction"))
@@ -121,6 +98,8 @@ def _map(
         order = moves.assign(other=moves["candidate_index"] != held)
         first = order.sort_values(["other", "transition_code", "candidate_index"]).iloc[0]
         witness, words = spot(first), _witness_words(study, first, clean, confirmation)
+    image = cameras.paint(counts, frame, moves) if camera else _paint(counts, moves)
+    dotted = len(moves) <= _FEW_MOVES and (camera or max(bins, features) > _LARGE_CELLS)
     return SourceMap(
         source_index=int(source["source_index"]),
         title=f"Source {source['source_index']}: “{label}”, {verdict}",
@@ -128,17 +107,23 @@ def _map(
         witness_words=words,
         bins=bins,
         features=features,
-        image=_paint(counts, moves),
+        image=image,
+        png=figures.png_bytes(image),
         witness=witness,
-        spots=[spot(move) for _, move in moves.iterrows()] if len(moves) <= _FEW_MOVES else [],
+        spots=[spot(move) for _, move in moves.iterrows()] if dotted else [],
         outcomes=tally.index.tolist(),
+        frame_shape=frame,
+        timeline=cameras.timeline(bins, moves) if camera else None,
     )
 
 
 def _witness_words(study: Study, move: pd.Series, clean: str, confirmation: dict | None) -> str:
     def place(bin_key: str, feature_key: str) -> str:
-        width = study.manifest.options.get("bin_ms")
+        width = study.manifest.bin_ms
         time = f" ({move[bin_key] * width:g} ms)" if width else ""
+        if cameras.is_camera(study.frame_shape):
+            polarity, y, x = np.unravel_index(int(move[feature_key]), study.frame_shape)
+            return f"bin {move[bin_key]:.0f}{time} at x {x}, y {y}, polarity {polarity}"
         return f"bin {move[bin_key]:.0f}{time} of feature {move[feature_key]:.0f}"
 
     if pd.isna(move["from_bin"]):
@@ -151,9 +136,8 @@ def _witness_words(study: Study, move: pd.Series, clean: str, confirmation: dict
         edit = f"Move one count from {place('from_bin', 'feature')} to {end}"
     words = f"{edit}, and “{clean}” becomes “{study.class_name(move['candidate_prediction'])}”."
     if confirmation:
-        words += (
-            f" {'Confirmed' if confirmation['confirmed'] else 'Not confirmed'} on the reference."
-        )
+        result = "Confirmed" if confirmation["confirmed"] else "Not confirmed"
+        words += f" {result} on {judge_name(study)}."
     return words
 
 
@@ -181,9 +165,16 @@ def save_map(study: Study, source_index: int, path: Path) -> None:
     (drawn,) = source_maps(study, [source_index])
     with figures.style(), atomic(Path(path)) as partial:
         canvas = Canvas((9, 4.9), figures.DPI, layout="constrained")
-        axes = canvas.add_subplot(xlabel="Time bin", ylabel="Feature")
-        extent = (-0.5, drawn.bins - 0.5, -0.5, drawn.features - 0.5)
-        axes.imshow(drawn.image.convert("RGB"), extent=extent, aspect="auto", interpolation="none")
+        image = drawn.image.convert("RGB")
+        if drawn.timeline:
+            axes = canvas.add_subplot(1, 2, 1, xlabel="x", ylabel="y")
+            _, height, width = drawn.frame_shape
+            axes.imshow(image, extent=(-0.5, width - 0.5, height - 0.5, -0.5), interpolation="none")
+            cameras.draw_timeline(canvas.add_subplot(1, 2, 2), drawn.timeline, drawn.bins)
+        else:
+            axes = canvas.add_subplot(xlabel="Time bin", ylabel="Feature")
+            extent = (-0.5, drawn.bins - 0.5, -0.5, drawn.features - 0.5)
+            axes.imshow(image, extent=extent, aspect="auto", interpolation="none")
         for spot in drawn.spots:
             axes.plot(spot.x, spot.y, "o", color=COLORS[spot.outcome], transform=axes.transAxes)
         key: list[Patch | Line2D] = [Patch(color=_GREYS[2], label="Counts")]
@@ -195,6 +186,10 @@ def save_map(study: Study, source_index: int, path: Path) -> None:
             key += axes.plot(ring.x, ring.y, "ko", transform=axes.transAxes, **look)
         canvas.legend(handles=key, loc="outside lower center", ncols=len(key))
         axes.locator_params(integer=True)
-        axes.set_title(f"{drawn.title}. {drawn.summary}", pad=24)
-        axes.text(0, 1.03, drawn.witness_words, transform=axes.transAxes)
+        title = f"{drawn.title}. {drawn.summary}"
+        if drawn.timeline:  # The words run over both panels.
+            canvas.suptitle(f"{title}\n{drawn.witness_words}", x=0.01, ha="left", size=9, wrap=True)
+        else:
+            axes.set_title(title, pad=24)
+            axes.text(0, 1.03, drawn.witness_words, transform=axes.transAxes)
         canvas.savefig(partial, format="png")

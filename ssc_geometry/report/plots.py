@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 
 from ssc_geometry.analysis.statistics import FEWEST_SOURCES
-from ssc_geometry.report.parts import COLORS, OUTCOMES
+from ssc_geometry.report.blocks import COLORS, OUTCOMES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _INK, _GREY = COLORS["changed"], "#6b7480"
 _MARKERS = {"adverse": "o", "corrective": "s", "lateral": "^"}
-_LINES = (_GREY, "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#e6b800")
+LINES = (_GREY, "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#e6b800")
 _MOST_TICKS = 40
 
 
-def _short(names: Sequence[str], length: int = 16) -> list[str]:
+def short(names: Sequence[str], length: int = 16) -> list[str]:
     return [name if len(name) <= length else f"…{name[1 - length :]}" for name in names]
 
 
@@ -90,7 +90,7 @@ def concentration(worst: pd.DataFrame, axes: Axes) -> None:
 
 def discovery(curve: pd.DataFrame, names: Mapping[str, str], title: str, axes: Axes) -> None:
     """The first of `names` is the baseline."""
-    styles = zip(names.items(), _LINES, cycle(["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]))
+    styles = zip(names.items(), LINES, cycle(["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]))
     for (policy, name), color, dashes in styles:
         steps = "steps-post" if curve[policy].dtype.kind == "i" else "default"  # Actual counts.
         axes.plot(curve[policy], color=color, linestyle=dashes, drawstyle=steps, label=name)
@@ -104,7 +104,7 @@ def discovery(curve: pd.DataFrame, names: Mapping[str, str], title: str, axes: A
 
 def _boundary_ticks(names: Sequence[str], axes: Axes) -> None:
     step = -(-len(names) // _MOST_TICKS)
-    axes.set_xticks(range(0, len(names), step), _short(names)[::step], rotation=30, ha="right")
+    axes.set_xticks(range(0, len(names), step), short(names)[::step], rotation=30, ha="right")
 
 
 def trace_contrasts(contrasts: pd.DataFrame, boundaries: Sequence[str], axes: Axes) -> None:
@@ -135,8 +135,8 @@ def confusion(counts: pd.DataFrame, names: Sequence[str], axes: Axes) -> None:
     axes.figure.colorbar(image, ax=axes, label="Share of the label (%)")
     if len(names) <= _MOST_TICKS:
         size = min(9, 170 / len(names))
-        axes.set_xticks(range(len(names)), _short(names, 10), rotation=90, fontsize=size)
-        axes.set_yticks(range(len(names)), _short(names, 10), fontsize=size)
+        axes.set_xticks(range(len(names)), short(names, 10), rotation=90, fontsize=size)
+        axes.set_yticks(range(len(names)), short(names, 10), fontsize=size)
     axes.set(title="Confusion", xlabel="Prediction", ylabel="Label")
 
 
@@ -144,7 +144,7 @@ def recall(recalls: pd.Series, axes: Axes) -> None:
     lowest = recalls.sort_values(kind="stable").iloc[:10]
     bars = axes.barh(range(len(lowest)), 100 * lowest, color=COLORS["corrective"])
     axes.bar_label(bars, fmt="%.0f%%", padding=3, fontsize=8.5)
-    axes.set_yticks(range(len(lowest)), _short(lowest.index.tolist()))
+    axes.set_yticks(range(len(lowest)), short(lowest.index.tolist()))
     axes.set(title="Classes with the lowest recall", xlabel="Recall (%)", xlim=(0, 112))
     axes.invert_yaxis()
 

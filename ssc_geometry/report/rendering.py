@@ -1,13 +1,14 @@
 """Fill the HTML templates. Every value is escaped, so a user's text stays text."""
 
 import base64
+import hashlib
 from functools import cache
 from typing import Any
 
 import jinja2
 
 from ssc_geometry import __version__
-from ssc_geometry.report.parts import COLORS, OUTCOMES
+from ssc_geometry.report.blocks import COLORS, OUTCOMES
 
 
 @cache
@@ -23,6 +24,10 @@ def _environment() -> jinja2.Environment:
         "data:image/png;base64," + base64.b64encode(png).decode()
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    # The page's policy lets only the script with this hash run.
+    script = environment.get_template("sorting.js").render()
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals.update(script=script, script_sha256=digest)
     environment.globals.update(version=__version__, colors=COLORS, outcomes=OUTCOMES)
     return environment
 

@@ -9,8 +9,8 @@ from ssc_geometry.analysis.execution import Run
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.replay import pair_maps
 from ssc_geometry.records.study import Study
-from ssc_geometry.report.parts import Block, print_blocks
-from ssc_geometry.report.sections import execution, replay, search
+from ssc_geometry.report.blocks import Block, print_blocks
+from ssc_geometry.report.sections import attack, execution, jitter, replay, search
 from ssc_geometry.report.sections import paired as paired_sections
 from ssc_geometry.report.tables import plural
 
@@ -36,6 +36,14 @@ def print_controls(study: Study, console: Console) -> None:
 
 def print_search(study: Study, console: Console) -> None:
     print_blocks(search.search(Findings(study)).blocks, console)
+
+
+def print_attack(study: Study, console: Console) -> None:
+    print_blocks(attack.attack(Findings(study)).blocks, console)
+
+
+def print_jitter(study: Study, console: Console) -> None:
+    print_blocks(jitter.jitter(Findings(study)).blocks, console)
 
 
 def print_replicas(study: Study, console: Console) -> None:

@@ -33,6 +33,7 @@ class Table:
     note: str = ""
     labels: int = 1
     folded: bool = False  # Detail: a page shows it on request, and the terminal leaves it out.
+    sortable: bool = False  # A page shows all its rows, and sorts them on a click.
 
     def rows(self, limit: int | None = None) -> list[list[str]]:
         records = self.frame.iloc[:limit].to_dict("records")
@@ -48,11 +49,18 @@ class Table:
         contents = {
             "csv": self.frame.map(_spreadsheet_text).to_csv(index=False, lineterminator="\n"),
             "md": "\n\n".join(filter(None, [f"**{self.title}**", markdown, self.note])) + "\n",
-            "tex": tabulate(rows, headings, "latex_booktabs", **style) + "\n",
+            "tex": _latex(rows, headings, style),
         }
         for suffix, content in contents.items():
             with atomic(folder / f"{self.name}.{suffix}") as partial:
                 partial.write_text(content, "utf-8")
+
+
+def _latex(rows: list[list[str]], headings: list[str], style: dict[str, Any]) -> str:
+    """The command that ends a row would take a [ or * at the next one's start as its argument."""
+    on_one_line = [[" ".join(cell.split()) for cell in row] for row in rows]
+    text = tabulate(on_one_line, headings, "latex_booktabs", **style)
+    return re.sub(r"(?m)^( *)(?=[\[*])", r"\1{}", text) + "\n"
 
 
 def _spreadsheet_text(value: Any) -> Any:

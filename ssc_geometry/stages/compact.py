@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ssc_geometry.progress import Progress
+from ssc_geometry.records.copying import copy_attachments
 from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
@@ -17,6 +18,7 @@ from ssc_geometry.resources import BUNDLED_STUDY
 from ssc_geometry.stages.recorded import MOVE_COLUMNS
 from ssc_geometry.stages.replay import COMPLETE
 
+NOT_REPRODUCED = "NOT reproduced"
 _LEFT_OUT = ("traces", "rankings", "gradients", "replay-exact")
 _OUTCOME = ["source_index", "candidate_index", "transition_code"]
 _SOURCES_A_PART = 25
@@ -35,6 +37,7 @@ def write_compact(study: Study, out: Path, progress: Progress) -> Study:
     )
     names = [name for name in full.tables if not name.startswith(_LEFT_OUT)]
     with write_study(out, manifest) as writer, progress.task("Compact", len(names)) as advance:
+        copy_attachments(study, writer)
         for name in names:
             entry = full.tables[name]
             table = writer.table(name, bit_exact=entry.bit_exact, **entry.attributes)
@@ -75,7 +78,6 @@ def reproduction(study: Study, committed: Path = BUNDLED_STUDY) -> str | None:
     ours, theirs = study.record_hashes(), manifest.details["full_tables"]
     shared = [name for name in theirs if name in ours]
     if differing := [name for name in shared if ours[name] != theirs[name]]:
-        return (
-            f"NOT reproduced: these tables differ from the committed ones: {', '.join(differing)}."
-        )
+        names = ", ".join(differing)
+        return f"{NOT_REPRODUCED}: these tables differ from the committed ones: {names}."
     return f"Reproduced bit for bit: {len(shared)} tables have the hashes of the committed study."

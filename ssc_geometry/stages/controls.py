@@ -1,21 +1,24 @@
 """Execution controls (§3.12, Appendix A): padding, batching, order, and the q/k path's layout."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
+from ssc_geometry.data.splits import Split, groups
 from ssc_geometry.errors import CheckError
+from ssc_geometry.models.fused import with_fused_neurons
 from ssc_geometry.models.spikescr import Layout, SpikeSCR
-from ssc_geometry.progress import Progress
 from ssc_geometry.records.schemas import build_table, table_of_rows
 from ssc_geometry.records.study import matrix
 from ssc_geometry.records.writer import StudyWriter, TableWriter
-from ssc_geometry.stages.batches import batch_threads, groups, padded_softmax, summed
-from ssc_geometry.stages.splits import Split
+from ssc_geometry.stages.padded import batch_threads, padded_softmax, step_softmax, summed
+from ssc_geometry.stages.stage import Job, Stage, unless_verdict_only
 from ssc_geometry.threads import map_threads
 
 Layouts = tuple[Layout, Layout]
@@ -52,17 +55,9 @@ def _conditions(model: SpikeSCR) -> Iterator[_Condition]:
     yield _Condition("corrected_native", _INTERVENTIONS["corrected"], alone=True)
 
 
-def run_controls(
-    writer: StudyWriter,
-    model: SpikeSCR,
-    split: Split,
-    population: Sequence[int],
-    *,
-    group_size: int,
-    device: str,
-    workers: int,
-    progress: Progress,
-) -> None:
+def run_controls(job: Job, writer: StudyWriter) -> None:
+    model, device = job.subject.spikescr(), job.subject.device
+    split, population, group_size = job.split(), job.population(writer), job.request.group_size
     made: dict[str, Any] = {"split": split.name, "population": len(population)}
     made |= {"group_size": group_size, "device": device, "data_sha256": split.binding.sha256}
     variant = writer.free_name("controls", **made).removeprefix("controls")
@@ -72,21 +67,22 @@ def run_controls(
     )
     if pairs.finished:
         return
+    networks = _Networks(job, split[population[0]].counts)
     conditions, members = list(_conditions(model)), groups(population, group_size)
     missing = [i for i in range(len(members)) if not (controls.has(i) and padding.has(i))]
     total = len(conditions) * len(population)
     left = len(conditions) * sum(len(members[part]) for part in missing)
-    threads = batch_threads(workers, group_size, device)
-    with progress.task("Controls", total, total - left) as advance:
+    threads = batch_threads(job.request.cores, group_size, device)
+    with job.progress.task("Controls", total, total - left) as advance:
         for part in missing:
-            group, found = _Group(model, split, members[part], device), []
+            group, by_condition = _Group(networks, split, members[part]), []
             for rows in map_threads(group.run, conditions, threads):
-                found.append(rows)
+                by_condition.append(rows)
                 advance(len(rows))
-            controls.write(part, pa.concat_tables(found))
+            controls.write(part, pa.concat_tables(by_condition))
             padding.write(part, group.padding)
     rows = [
-        (number, mode, *_Group(model, split, members[part], device).pair(first, layout))
+        (number, mode, *_Group(networks, split, members[part]).pair(first, layout))
         for number, (part, first) in enumerate(_order_sensitive(controls, len(members)))
         for mode, layout in _PAIR_MODES.items()
         if model.layout[0] == "public"
@@ -96,22 +92,42 @@ def run_controls(
         table.finish()
 
 
+class _Networks:
+    """The model under each layout, with fused neurons: up to five times quicker, and stateless."""
+
+    def __init__(self, job: Job, sample: np.ndarray) -> None:
+        model, self._device = job.subject.spikescr(), job.subject.device
+        fused = with_fused_neurons(model).to(self._device)
+        self._by_layout: dict[Layouts | None, SpikeSCR] = {None: fused}
+        for layout in _INTERVENTIONS.values():
+            self._by_layout[layout] = copy.deepcopy(fused)
+            self._by_layout[layout].set_layout(*layout)
+        if not torch.equal(self.softmax([sample]), padded_softmax(model, [sample], self._device)):
+            raise CheckError("On this device, fused neurons give other scores than spikingjelly's.")
+
+    def softmax(
+        self, inputs: Sequence[np.ndarray], horizon: int = 0, layout: Layouts | None = None
+    ) -> torch.Tensor:
+        return step_softmax(self._by_layout[layout], inputs, self._device, horizon)
+
+
 class _Group:
     """Sources that share a batch, and so a padded horizon."""
 
-    def __init__(
-        self, model: SpikeSCR, split: Split, positions: Sequence[int], device: str
-    ) -> None:
+    def __init__(self, networks: _Networks, split: Split, positions: Sequence[int]) -> None:
         self.ids, self.labels, self.inputs = zip(*(split[p] for p in positions), strict=True)
         self.horizon = max(map(len, self.inputs))
-        self._softmax = partial(padded_softmax, model, device=device)
+        self._softmax, inputs = networks.softmax, self.inputs
+        # For the longest inputs, `native` and `padded` are one and the same run.
+        self._alone = cache(lambda row, *options: networks.softmax([inputs[row]], *options))
         self.padding: dict[str, Any] = {}
 
     def run(self, condition: _Condition) -> pa.Table:
         if condition.name == "padded":
             scores = self._padded()
         elif condition.alone:
-            runs = (self._softmax([counts], layout=condition.layout) for counts in self.inputs)
+            horizons = enumerate(map(len, self.inputs))
+            runs = (self._alone(row, horizon, condition.layout) for row, horizon in horizons)
             scores = np.concatenate([summed(run) for run in runs])
         else:
             order = slice(None, None, -1 if condition.reverse else 1)
@@ -149,8 +165,8 @@ class _Group:
     def _padded(self) -> np.ndarray:
         """Also splits each score into its valid steps' and its added steps' (Eq. A.1)."""
         parts = []
-        for source, counts in zip(self.ids, self.inputs, strict=True):
-            steps = self._softmax([counts], horizon=self.horizon)
+        for row, (source, counts) in enumerate(zip(self.ids, self.inputs, strict=True)):
+            steps = self._alone(row, self.horizon, None)
             whole, prefix, extra = (
                 summed(x)[0] for x in (steps, steps[:, : len(counts)], steps[:, len(counts) :])
             )
@@ -177,3 +193,10 @@ def _order_sensitive(controls: TableWriter, parts: int) -> list[tuple[int, int]]
         ]
         scores += [(part, int(i)) for i in np.flatnonzero((forward != backward).any(1))[:1]]
     return (labels or scores)[:_PAIRS]
+
+
+def _validate(job: Job) -> None:
+    job.split()  # Refuses data that are gone, or that do not fit the model.
+
+
+STAGE = Stage("controls", run_controls, left_out=unless_verdict_only, validate=_validate)

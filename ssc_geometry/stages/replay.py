@@ -1,7 +1,7 @@
 """Replay (§4.8): evaluate recorded candidates again, and set the results beside the records."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,9 @@ from ssc_geometry.records.outcomes import transition_codes
 from ssc_geometry.records.schemas import Transition
 from ssc_geometry.records.study import Study, matrix
 from ssc_geometry.records.writer import StudyWriter
-from ssc_geometry.stages.parts import fill_parts
 from ssc_geometry.stages.recorded import MOVE_COLUMNS, moves_of, sources_with
+from ssc_geometry.stages.resumable import fill_parts
+from ssc_geometry.stages.stage import Job, Stage, demand_engine
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,37 @@ COMPLETE = Sample(None, 64, "every class-changing candidate, and 64 preserved on
 BRIEF = Sample(3, 1, "every witness, and 3 class-changing and 1 preserved candidate a source")
 
 
+class Replayed(NamedTuple):
+    table: str
+    bit_for_bit: bool  # Whether the records had to come back in every bit, and so did.
+
+
+def replay_study(job: Job, writer: StudyWriter) -> list[Replayed]:
+    """An audit replays on all of the subject's engines. A reopened study tests the chosen one."""
+    request, subject = job.request, job.subject
+    if request.study:
+        engines = [subject.engine(subject.device)]
+        if writer.study.has(replay_name(engines[0])):
+            writer.discard(replay_name(engines[0]))  # It says nothing of today's machine.
+    else:
+        engines = subject.replay_engines()
+    results = []
+    for engine in engines:
+        table = run_replay(
+            writer,
+            engine,
+            complete=request.replay_all,
+            workers=request.cores,
+            progress=job.progress,
+        )
+        results.append(Replayed(table, _demands_same_bits(writer.study, engine)))
+    return results
+
+
+def _demands_same_bits(study: Study, engine: Engine) -> bool:
+    return engine.bit_exact and study.manifest.tables["candidates"].bit_exact
+
+
 def replay_name(engine: Engine) -> str:
     return f"replay-{engine.name}-{device_kind(engine.device)}"
 
@@ -59,12 +91,13 @@ def run_replay(
         raise InputError(f"{study.folder} lacks its candidates or their inputs: nothing to replay.")
     if study.has(name):
         return name
-    sample = COMPLETE if complete or engine.name == "exact" else BRIEF
+    sample = COMPLETE if complete or engine.bit_exact else BRIEF
     made = {"engine": engine.name, "device": device_kind(engine.device), "sample": sample.words}
     if name in study.manifest.tables and study.manifest.tables[name].attributes != made:
         writer.discard(name)  # An interrupted replay of another sample.
+    _guard(engine, study)
     witnesses, clean_scores = _witnesses(study), {}
-    if engine.name == study.manifest.contract == "exact":
+    if _demands_same_bits(study, engine):
         clean_scores = study.sources.set_index("source_index")["clean_scores"].to_dict()
 
     def replay(item: tuple[Source, pa.Table]) -> list[dict[str, Any]]:
@@ -84,6 +117,14 @@ def run_replay(
         writer.discard(name)
         raise
     return name
+
+
+def _guard(engine: Engine, study: Study) -> None:
+    """Faulty kernels would otherwise be reported as records that do not come back."""
+    for source, candidates in sources_with(study, MOVE_COLUMNS):
+        if len(candidates):
+            engine.guard(source.counts, moves_of(source, candidates))
+            return
 
 
 def _replay_source(
@@ -114,12 +155,12 @@ def _replay_source(
 def _witnesses(study: Study) -> dict[int, np.ndarray]:
     """By source: the candidates that a confirmation or a search named."""
     tables = [name for name in ("confirmations", "witnesses") if study.has(name)]
-    found: dict[int, np.ndarray] = {}
+    by_source: dict[int, np.ndarray] = {}
     for name in tables:
         for source, rows in study.by_source(name, ["candidate_index"]):
             named = rows["candidate_index"].to_numpy()
-            found[source] = np.union1d(named, found.get(source, named))
-    return found
+            by_source[source] = np.union1d(named, by_source.get(source, named))
+    return by_source
 
 
 def _demand_same_bits(
@@ -147,3 +188,6 @@ def _demand_same_bits(
             f"The exact records did not come back bit for bit: source {source.id} differs in "
             f"{where}. The records, the code or this machine's arithmetic have changed."
         )
+
+
+STAGE = Stage("replay", replay_study, needs=("census",), validate=demand_engine)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ssc_geometry.data.events import EventFile
+from ssc_geometry.data.events import EventFile, open_events
 from ssc_geometry.data.neighborhoods import ADJACENT, Moves
 from ssc_geometry.engines.count_readout.definition import Network, Run, quantise, run
 from ssc_geometry.engines.count_readout.kernels import Effects, evaluate
@@ -18,13 +18,17 @@ from ssc_geometry.models.count_readout import load_count_readout
 from ssc_geometry.progress import Progress
 from ssc_geometry.records.outcomes import top_margin, transition_codes
 from ssc_geometry.records.schemas import Transition
+from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.records.writer import StudyWriter, TableWriter
+from ssc_geometry.request import Request
 from ssc_geometry.resources import BUNDLED
-from ssc_geometry.stages.parts import fill_parts
+from ssc_geometry.stages.resumable import fill_parts
+from ssc_geometry.stages.stage import Job, Stage
 
 BUNDLED_REPLICAS = (BUNDLED / "replica_a.pt", BUNDLED / "replica_b.pt")
 _MOVES_A_BATCH = 1024
 _UTTERANCES_A_PART = 128
+_NEED_EVENTS = "and the replicas need the events themselves: they bin them in their own way."
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,24 @@ class _Replica:
     name: str
     seed: int | None
     network: Network
+
+
+def add_replicas(request: Request, writer: StudyWriter, progress: Progress) -> None:
+    """Find the event file that made the study, and run the replicas on it."""
+    binding = writer.manifest.data
+    if binding is None or binding.path is None:
+        raise InputError(f"{writer.folder} was not made from an event file, {_NEED_EVENTS}")
+    given = Path(request.inputs) if request.study and request.inputs else None
+    with open_events(find_bound_file(writer.study, binding, given, "--data")) as data:
+        checkpoints = request.replica_checkpoints
+        run_replicas(writer, data, checkpoints, workers=request.cores, progress=progress)
+
+
+def _validate(job: Job) -> None:
+    events = job.split().corpus
+    if not isinstance(events, EventFile):
+        raise InputError(f"The inputs are not an event file, {_NEED_EVENTS}")
+    _load(job.request.replica_checkpoints or BUNDLED_REPLICAS, events)
 
 
 def run_replicas(
@@ -117,9 +139,11 @@ def _replay_null(network: Network, clean: Run, batch: Moves) -> None:
         raise CheckError("A null replay failed: the unchanged input gave other spikes or logits.")
 
 
-def _confirm(network: Network, counts: np.ndarray, batch: Moves, found: Effects, row: int) -> None:
+def _confirm(
+    network: Network, counts: np.ndarray, batch: Moves, effects: Effects, row: int
+) -> None:
     """Evaluate one move afresh, by the definition."""
-    if (run(network, batch[[row]].apply(counts)[0]).logits != found.logits[row]).any():
+    if (run(network, batch[[row]].apply(counts)[0]).logits != effects.logits[row]).any():
         raise CheckError(
             f"The kernel and the definition disagree on the move of feature {batch.feature[row]} "
             f"from bin {batch.from_bin[row]} to bin {batch.to_bin[row]}."
@@ -159,3 +183,11 @@ def _sources(
     if cut:
         progress.note(f"{cut} source(s) last over a second; the replicas hear the first second.")
     return sources
+
+
+STAGE = Stage(
+    "replicas",
+    lambda job, writer: add_replicas(job.request, writer, job.progress),
+    left_out=lambda request: "they audit two other networks, and run only when asked for",
+    validate=_validate,
+)

@@ -7,7 +7,7 @@ import pytest
 
 from ssc_geometry.analysis import execution, replay, search
 from ssc_geometry.analysis.findings import Findings
-from ssc_geometry.records.archive import published_study
+from ssc_geometry.paper.archive import published_study
 from ssc_geometry.records.schemas import build_table
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 from ssc_geometry.analysis import census, paired, statistics
 from ssc_geometry.analysis.findings import Findings
-from ssc_geometry.records.archive import published_study
+from ssc_geometry.paper.archive import published_study
 
 
 def test_ranks_and_q_values_equal_scipys():

@@ -12,11 +12,11 @@ from synthetic_archive import renew_checksums, write_archive
 
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.cli import main
-from ssc_geometry.records.archive import export_archive, import_archive, published_study
-from ssc_geometry.records.archive import published as published_module
+from ssc_geometry.paper.archive import export_archive, import_archive, published_study
+from ssc_geometry.paper.archive import published as published_module
+from ssc_geometry.paper.values import check
+from ssc_geometry.paper.values.setting import Setting
 from ssc_geometry.report import figures
-from ssc_geometry.report.paper import check
-from ssc_geometry.report.paper.setting import Setting
 
 WITHOUT_MODELS = """
 import sys

@@ -116,4 +116,5 @@ def test_a_target_runs_in_an_image_with_its_paths_mounted(make, tmp_path):
     command = make("cpu-replay", "IMAGE=cpu", "CONTAINER=./podman", "STUDY=a study")
     study = tmp_path.resolve() / "a study"
     assert command[-3:] == ["ssc-geometry:cpu", "cpu-replay", "OFFLINE=1"]
-    assert {f"{study}:{study}:rw", f"STUDY={study}", "none", "keep-id"} < set(command)
+    assert {f"{study}:{study}:rw", f"STUDY={study}", "none", "label=disable"} < set(command)
+    assert ("keep-id" in command) == (os.getuid() != 0)

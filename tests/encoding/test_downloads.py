@@ -3,11 +3,14 @@
 import gzip
 import hashlib
 import threading
+import time
 import zipfile
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from ssc_geometry import __version__
 from ssc_geometry.cli import main
 from ssc_geometry.data import downloads, unpack
 from ssc_geometry.errors import InputError
@@ -19,10 +22,13 @@ HASH = "md5:" + hashlib.md5(BODY).hexdigest()
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
+        self.server.agent = self.headers["User-Agent"]
         answer = self.server.script.pop(0)
         if answer == "hang up":
             return
         self.send_response(answer if isinstance(answer, int) else 200)
+        if self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         if answer != "unannounced half":
             self.send_header("Content-Length", str(len(BODY)))
         self.end_headers()
@@ -42,6 +48,7 @@ def server(monkeypatch):
     monkeypatch.setitem(downloads.DATASETS["ssc"], NAME, HASH)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.asked, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
+        server.retry_after = None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -80,6 +87,27 @@ def test_a_lasting_failure_leaves_nothing(server, tmp_path, mishap, requests, ca
         fetch(server, tmp_path, [mishap] * 4)
     assert HASH in str(error.value) and str(tmp_path / NAME) in str(error.value)
     assert len(server.asked) == requests and not list(tmp_path.iterdir())
+
+
+def test_the_client_names_itself(server, tmp_path):
+    fetch(server, tmp_path, ["right"])
+    assert server.agent == f"ssc-geometry/{__version__}"
+
+
+@pytest.mark.parametrize(("header", "seconds"), [("40", 40), ("date", 60), ("soon", 0), ("-5", 0)])
+def test_retry_after_is_honoured(server, tmp_path, monkeypatch, header, seconds):
+    slept = []
+    monkeypatch.setattr(time, "sleep", slept.append)
+    server.retry_after = formatdate(time.time() + 60, usegmt=True) if header == "date" else header
+    assert fetch(server, tmp_path, [429, "right"]).read_bytes() == BODY
+    assert sum(slept) == pytest.approx(seconds, rel=0.3)
+
+
+def test_a_host_that_asks_for_a_long_wait_is_left_alone(server, tmp_path):
+    server.retry_after = "3600"
+    with pytest.raises(InputError, match="503, and asks for a long wait"):
+        fetch(server, tmp_path, [503, 503], hosts="ab")
+    assert server.asked == [f"/a/{NAME}", f"/b/{NAME}"]
 
 
 def test_the_second_host_stands_in(server, tmp_path):

@@ -48,6 +48,7 @@ def test_tiny(tiny, tiny_inputs, tiny_expected, engine, step, tolerance, share):
 
 
 @pytest.mark.parametrize(("engine", "step", "tolerance", "share"), CONTRACTS)
+@pytest.mark.slow
 def test_full_size(shared, engine, step, tolerance, share):
     model = load_spikescr(shared / "spikescr/starter.pt")
     expected = dict(np.load(shared / "spikescr/starter_expected.npz"))

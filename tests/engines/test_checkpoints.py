@@ -1,5 +1,6 @@
 import argparse
 
+import numpy as np
 import pytest
 import torch
 
@@ -35,3 +36,19 @@ def test_refusals_give_the_way_out(tiny, tmp_path, change, cause):
     torch.save({**tiny.state_dict(), **change}, tmp_path / "a.pt")
     with pytest.raises(InputError, match=cause):
         load_spikescr(tmp_path / "a.pt")
+
+
+def test_a_trainers_checkpoint_loads_and_leaves_the_random_stream_alone(tiny, tmp_path):
+    state = {f"net._orig_mod.{name}": tensor for name, tensor in tiny.state_dict().items()}
+    torch.save({"weights": state, "accuracy": np.float32(0.5)}, tmp_path / "a.pt")
+    before = torch.get_rng_state()
+    assert state_sha256(load_spikescr(tmp_path / "a.pt")) == state_sha256(tiny)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_two_spikescrs_in_one_file_are_refused(tiny, tmp_path):
+    state = tiny.state_dict()
+    for head in (state["head.weight"] + 1, state["head.weight"][:5]):
+        torch.save({"a": state, "b": {**state, "head.weight": head}}, tmp_path / "a.pt")
+        with pytest.raises(InputError, match="several"):
+            load_spikescr(tmp_path / "a.pt")

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,17 +11,19 @@ from conftest import ROOT, TINY
 from random_networks import all_bits, random_counts, random_moves, random_network
 
 from ssc_geometry.engines.exact.definition import Dense
+from ssc_geometry.engines.exact.on_gpu import ShrinkingProbe, batch_for
 from ssc_geometry.engines.exact.probe import ExactProbe
 from ssc_geometry.engines.exact.weights import quantise
 from ssc_geometry.models.spikescr import Shape
 
 triton = pytest.importorskip("triton", reason="Triton exists for Linux only")
-from ssc_geometry.engines.exact.cuda import Limbs, ShrinkingProbe, batch_for, scans  # noqa: E402
+from ssc_geometry.engines.exact.cuda import Limbs, scans, try_kernels  # noqa: E402
 
 SHAPE = Shape(5, 3, width=12, hidden=20, depth=1, head_size=6, kernel=3)
 
 
 def compare_with_the_definition(device):
+    try_kernels(device)
     for seed, (steps, gain) in enumerate([(1, 1e4), (5, 1)]):
         network, counts = quantise(random_network(SHAPE, seed, gain)), random_counts(steps, 5, seed)
         moves = random_moves(counts, 4, seed)
@@ -28,6 +31,7 @@ def compare_with_the_definition(device):
         assert found == all_bits(ExactProbe(Dense(network, counts)), moves)
 
 
+@pytest.mark.slow
 def test_interpreted_kernels_equal_the_definition():
     """Triton decides at import whether it interprets, so this takes a process of its own."""
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": str(ROOT / "tests")}
@@ -83,6 +87,12 @@ def test_the_batch_shrinks_when_memory_runs_out():
         < batch_for(network, 200, 2**26)
         < batch_for(network, 200, 2**28)
     )
+
+
+def test_no_product_outgrows_32_bit_offsets():
+    network = replace(quantise(random_network(SHAPE, 0)), shape=Shape())
+    elements = batch_for(network, 2000, 2**40) * 2000 * scans.LIMBS * Shape().hidden
+    assert 2**30 < elements < 2**31
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

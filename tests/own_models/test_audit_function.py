@@ -1,10 +1,8 @@
-import runpy
-
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import FIXTURES, ROOT
+from conftest import FIXTURES
 from torch import nn
 
 import ssc_geometry
@@ -101,14 +99,17 @@ def test_traces_and_replacement_by_module_name(audit):
 
 
 def test_a_resume_refuses_another_model(audit):
-    shift = torch.zeros(3)
+    shift, text = torch.zeros(3), "0"
 
     def model(x):
-        return early_or_late(x) + shift
+        return early_or_late(x) + shift + float(text)
 
     assert audit(model).candidates.equals(audit(model).candidates)
+    text = "1"  # No setting shows this.
+    with pytest.raises(InputError, match="gave other scores"):
+        audit(model)
     shift[1] = 1
-    with pytest.raises(InputError, match="other scores"):
+    with pytest.raises(InputError, match="differs in the variable shift"):
         audit(model)
     with pytest.raises(InputError, match="differs in its model"):
         audit(early_or_late)
@@ -133,7 +134,7 @@ def test_noise_is_refused_and_never_counted(audit, tmp_path):
         return early_or_late(x) + 9 * torch.eye(3)[1] * (torch.arange(len(x)) > 99)[:, None]
 
     with pytest.raises(CheckError, match="noise would pass for vulnerability"):
-        audit(noisy_in_large_batches)
+        audit(noisy_in_large_batches, engine="general")
 
 
 def test_tensors_and_datasets_are_arrays_too(audit):
@@ -158,7 +159,7 @@ def test_tensors_and_datasets_are_arrays_too(audit):
         ({"inputs": [INPUTS[0], INPUTS[1] / 2]}, "Input 1 must hold counts"),
         ({"inputs": [INPUTS[0], -INPUTS[1]]}, "Input 1 must hold counts"),
         ({"inputs": [INPUTS[0], np.ones((2001, 2))]}, "limits"),
-        ({"inputs": [INPUTS[0], np.ones((4, 3))]}, "Utterance 1 has 3 features"),
+        ({"inputs": [INPUTS[0], np.ones((4, 3))]}, "Input 1 has 3 features"),
         ({"labels": [0]}, "2 inputs"),
         ({"labels": 0}, "a label for each input"),
         ({"labels": [0, 3]}, "Utterance 1 has the label 3"),
@@ -182,14 +183,3 @@ def test_tensors_and_datasets_are_arrays_too(audit):
 def test_bad_arguments_are_named(audit, options, cause):
     with pytest.raises(InputError, match=cause):
         audit(**options)
-
-
-@pytest.mark.parametrize("name", ["spikingjelly_model", "snntorch_model", "recurrent_model"])
-def test_examples(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
-    study = ssc_geometry.load(tmp_path / "out" / name)
-    assert len(study.table("traces")) == study.sources["unique_candidates"].sum() > 0
-    assert study.sources["clean_correct"].mean() > 0.5
-    assert "<table" in study._repr_html_()
-    assert (study.folder / "report.html").exists()

@@ -31,13 +31,15 @@ class Apply(nn.Module):
 
 
 class Leaky(nn.Module):
-    state = 0
+    def __init__(self, leftover):
+        super().__init__()
+        self.state = leftover
 
     def forward(self, x):
         self.state = self.state / 2 + x
         return self.state
 
-    def clear(self):
+    def forget(self):
         self.state = 0
 
 
@@ -49,7 +51,7 @@ def alarms(model, inputs=INPUTS, **options):
 @pytest.mark.parametrize(
     ("fault", "name", "status"),
     [
-        (Leaky(), "State between calls", "failed"),
+        (Leaky(torch.arange(8.0)), "State between calls", "failed"),
         (Apply(lambda x: x + torch.rand_like(x)), "Repeatability", "failed"),
         (Apply(lambda x: x + 1e-5 * np.random.rand()), "Repeatability", "failed"),
         (Apply(lambda x: x / 0), "Finite scores", "failed"),
@@ -81,14 +83,14 @@ def test_torchscript_is_checked_but_not_looked_into(tmp_path):
 
 
 def test_a_reset_cures_state():
-    model = Planted(Leaky())
-    assert not alarms(model, reset=model.fault.clear)
+    model = Planted(Leaky(torch.arange(8.0)))
+    assert not alarms(model, reset=model.fault.forget)
 
 
-def test_training_mode_is_handled_where_it_can_be_seen():
+def test_training_mode_is_handled_also_behind_a_function():
     model = Planted(nn.Dropout()).train()
     assert list(alarms(model)) == ["Training mode"]
-    assert alarms(lambda x: model(x))["Repeatability"].status == "failed"  # noqa: PLW0108
+    assert list(alarms(lambda x: model(x))) == ["Training mode"]  # noqa: PLW0108
 
 
 def test_rounding_is_no_coupling():
@@ -117,6 +119,6 @@ def test_spikescrs_own_coupling_is_named():
 def test_an_outside_model_with_a_random_start(shared):
     weights, inputs = shared / "outside_model/weights.npz", [random_counts(40, 700, 0, largest=1)]
     assert list(alarms(AdaptiveRecurrent(weights, random_start=True).eval(), inputs)) == [
-        "Repeatability"
+        "Random start"
     ]
     assert not alarms(AdaptiveRecurrent(weights).eval(), inputs)

@@ -48,6 +48,11 @@ def test_later_stages_recall_the_weights_the_readout_and_the_reset(cli, study):
     assert "not the model" in cli("benchmark", study, *MODEL, "--checkpoint", "other.pt")[1]
 
 
+def test_a_later_stage_refuses_another_readout(cli, study):
+    code, printed = cli("benchmark", study, *MODEL, "--readout", "last")
+    assert code == 2 and "was made with the readout" in printed
+
+
 def test_the_report_suggests_a_command_that_parses(cli, study):
     assert cli("replay", study, *MODEL)[0] == 0
     suggested = pairing(Study(study), "general").command.replace("MODULE:FACTORY", MODEL[1])
@@ -60,13 +65,13 @@ def test_changed_weights_fail_verification(cli, study):
     assert cli("verify", study)[0] == 1
 
 
-def test_a_reset_that_cannot_be_recalled_is_missed(cli, tmp_path):
+def test_a_reset_that_cannot_be_recalled_is_made_up_for(cli, tmp_path):
     model, weights, out = Remembering(), tmp_path / "weights.pt", tmp_path / "study"
     torch.save(model.state_dict(), weights)
     inputs = np.eye(2, 70, dtype=int)[None]
     ssc_geometry.audit(model, inputs, [0], out, readout="max", reset=model.clear, quiet=True)
     code, printed = cli("replay", out, *MODEL, "--checkpoint", weights)
-    assert code == 1 and "State between calls" in printed
+    assert code == 0, printed
 
 
 @pytest.mark.parametrize(

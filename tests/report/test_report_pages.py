@@ -17,12 +17,12 @@ from synthetic_archive import write_archive
 
 from ssc_geometry.cli import main
 from ssc_geometry.data import neighborhoods
-from ssc_geometry.records.archive import import_archive, published_study
+from ssc_geometry.paper.archive import import_archive, published_study
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import write_study
 from ssc_geometry.report import figures, maps, stage_summaries, write_report
-from ssc_geometry.report.parts import COLORS
+from ssc_geometry.report.blocks import COLORS
 from ssc_geometry.report.summary import print_summary, summary_html
 
 LONELY = np.array([[2, 0, 0]], np.uint16)
@@ -74,7 +74,7 @@ def test_a_full_study_has_every_table_and_figure_of_the_paper(full):
     assert page.read_text().count('id="source-') == sum(study.sources["class_changed_unique"] > 0)
 
 
-@pytest.mark.parametrize("width", [360, 1280])
+@pytest.mark.parametrize("width", [390, 1280])
 def test_the_page_is_self_contained_and_readable(full, browser, width):
     browser.open(full[1], width)
     requests = {event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")}
@@ -86,6 +86,55 @@ def test_the_page_is_self_contained_and_readable(full, browser, width):
     assert min(browser.evaluate(every("body *", "parseFloat(getComputedStyle(e).fontSize)"))) >= 12
     assert min(browser.evaluate(every("img", "e.naturalWidth && e.clientWidth"))) >= 280
     assert all(browser.evaluate(every("nav a", "!!document.querySelector(e.hash)")))
+
+
+def test_the_first_screen_holds_the_finding_and_the_worst_map(full, browser):
+    study, page = full
+    browser.open(page, 1280, 720)
+    bottom = "document.querySelector('{}').getBoundingClientRect().bottom".format
+    for part in ("h1", ".lead", ".opening .points", ".worst img"):
+        assert 0 < browser.evaluate(bottom(part)) <= 720
+    worst = study.sources.loc[study.sources["adverse_unique"].idxmax(), "source_index"]
+    assert f"Source {worst}:" in browser.evaluate("document.querySelector('.worst').innerText")
+    last = browser.evaluate("document.querySelector('main > :last-child').innerText")
+    assert "Methods" in last and "Robust accuracy was" in last
+
+
+def test_a_click_sorts_the_sources_and_names_stay_text(tmp_path, browser, quick_figures):
+    names = ["<b>", "[unk]", "</script><i>" + "long" * 30]
+    sources = [source(i % 3, i % 3, {0: (i + 1) % 3} if i % 2 else None) for i in range(45)]
+    browser.open(write_report(make_study(tmp_path, sources, class_names=names)), 390)
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 390
+    click = "document.querySelectorAll('#sources th button')[{}].click();".format
+    column = "[...document.querySelectorAll('#sources td:nth-child({})')].map(e => e.textContent)"
+    assert browser.evaluate(click(0) + column.format(1)) == [str(i) for i in range(45)]
+    assert browser.evaluate(click(0) + column.format(1)) == [str(i) for i in range(45)][::-1]
+    assert set(browser.evaluate(click(1) + column.format(2))) == set(names)
+    assert browser.evaluate("document.querySelectorAll('b').length") == 0
+
+
+GRAPH = {"sha256": "ab", "nodes": 41, "horizons": 1, "compared": 48}
+GRAPH |= {"equal_labels": 47, "equal_scores": 45}
+
+
+@pytest.mark.parametrize(
+    ("details", "phrase"),
+    [
+        ({"graph": GRAPH}, "on 48 inputs and neighbors: 47 got the same label, and 45"),
+        ({"no_graph": "It calls numpy."}, "It calls numpy."),
+    ],
+)
+def test_the_page_of_an_own_model_names_its_engine_and_judge(
+    tmp_path, quick_figures, details, phrase
+):
+    make_study(tmp_path, [source(flips={0: 1})], details=details | {"subject": "own model"})
+    with write_study(tmp_path) as writer:
+        columns = {"source_index": [0], "candidate_index": [0], "confirmed": [True]}
+        writer.put("confirmations", columns, bit_exact=False)
+    text = words(write_report(Study(tmp_path)))
+    finding, methods = text.split("Not in this study")
+    assert phrase in finding and phrase in methods
+    assert "Confirmed on your model" in text and "the reference" not in text
 
 
 @pytest.mark.parametrize("vision", ["protanopia", "deuteranopia", "tritanopia"])

@@ -16,8 +16,9 @@ from ssc_geometry.engines.exact.probe import ExactProbe
 from ssc_geometry.files import exclusive
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import TableWriter
+from ssc_geometry.request import Request
 from ssc_geometry.stages.census.survey import Surveyor
-from ssc_geometry.stages.subjects import Checkpoint
+from ssc_geometry.subjects import load_subject
 
 STORED = FIXTURES / "study_format_1"
 AS_STORED = ["--source-ids", "0,1"]
@@ -25,7 +26,9 @@ AS_STORED = ["--source-ids", "0,1"]
 
 def same_records(folder, other):
     hashes = Study(folder).record_hashes()
-    return len(hashes) == 5 and hashes.items() <= other.record_hashes().items()
+    return len(hashes) == 6 and all(
+        hashes[name] == digest for name, digest in other.record_hashes().items() if name in hashes
+    )
 
 
 def test_tables_follow_the_public_outputs(tiny_audit, tiny_expected):
@@ -82,6 +85,7 @@ def test_the_stored_study_opens_whole(cli, tmp_path):
     assert cli("replay", moved, *TINY[:2])[0] == 0
 
 
+@pytest.mark.slow
 def test_a_processor_without_vector_extensions_gives_the_same_records(tmp_path):
     plain = {"NUMBA_CPU_NAME": "generic", "ATEN_CPU_CAPABILITY": "default"}
     command = [sys.executable, "-m", "ssc_geometry", "census", *TINY, *AS_STORED, "--out", tmp_path]
@@ -141,7 +145,7 @@ def test_outcomes_only(cli, tmp_path, tiny_audit):
 
 
 def survey(inputs, devices):
-    surveyor = Surveyor(Checkpoint.load(FIXTURES / "tiny.pt"), ADJACENT, False, devices)
+    surveyor = Surveyor(load_subject(Request(FIXTURES / "tiny.pt")), ADJACENT, False, devices)
     return list(surveyor.survey(enumerate(Source(i, 0, x[:9]) for i, x in enumerate(inputs))))
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import pytest
 from conftest import TINY
 from distributed import Client
 
@@ -11,6 +12,7 @@ from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import TableWriter
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_records(
     cli, tmp_path, tiny_audit, monkeypatch
 ):
@@ -50,5 +52,5 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_records(
     assert code == 0, printed
     assert killed
     hashes = Study(tmp_path / "out").record_hashes()
-    assert len(hashes) == 5
+    assert set(hashes) == {"inputs", "sources", "candidates", "traces", "replacements", "ties"}
     assert hashes.items() <= tiny_audit.record_hashes().items()

@@ -17,14 +17,21 @@ from ssc_geometry.models.spikescr import Shape
 from ssc_geometry.progress import SILENT
 from ssc_geometry.records.study import Study, matrix
 from ssc_geometry.records.writer import write_study
+from ssc_geometry.request import Request
 from ssc_geometry.stages.compact import reproduction
 from ssc_geometry.stages.replay import run_replay
 from ssc_geometry.stages.search import rival_gradients
+from ssc_geometry.subjects import load_subject
 
 
 @pytest.fixture
 def study(tiny_audit, tmp_path):
     return shutil.copytree(tiny_audit.folder, tmp_path / "study")
+
+
+@pytest.fixture
+def surrogate():
+    return load_subject(Request(FIXTURES / "tiny.pt")).with_gradients("cpu")
 
 
 def scores_under(study, condition):
@@ -66,11 +73,11 @@ def test_padded_scores_split_into_prefix_and_added_bins(tiny_audit, tiny_inputs)
     np.testing.assert_allclose(prefix.sum(1), [len(counts) for counts in tiny_inputs], atol=1e-4)
 
 
-def test_gradients_equal_spikingjellys_singleton_passes(tiny, tiny_inputs):
+def test_gradients_equal_spikingjellys_singleton_passes(tiny, surrogate, tiny_inputs):
     counts, model = tiny_inputs[0][:8], copy.deepcopy(tiny)
     for module in model.modules():
         module.training = isinstance(module, LIF)
-    _, gradients = rival_gradients(tiny, counts, 5, "cpu")
+    _, gradients = rival_gradients(surrogate, counts, 5, "cpu")
     for rival in set(range(35)) - {5}:
         x = torch.tensor(counts[None], dtype=torch.float32, requires_grad=True)
         scores = model(x)[0]
@@ -78,13 +85,13 @@ def test_gradients_equal_spikingjellys_singleton_passes(tiny, tiny_inputs):
         assert np.abs(gradients[rival] - expected).max() <= 1e-4 * np.abs(expected).max()
 
 
-def test_rankings_and_witnesses(tiny_audit, tiny, tiny_inputs, tiny_expected):
+def test_rankings_and_witnesses(tiny_audit, surrogate, tiny_inputs, tiny_expected):
     recorded = tiny_audit.table("gradients")["runner_up_gradient"][0].reshape(-1, 140)
     np.testing.assert_allclose(
         recorded, tiny_expected["runner_up_gradient_source0"].reshape(-1, 140), atol=1e-4
     )
     moves, predicted = ADJACENT.moves(tiny_inputs[0]), tiny_expected["clean_scores"][0].argmax()
-    scores, g = rival_gradients(tiny, tiny_inputs[0], predicted, "cpu")
+    scores, g = rival_gradients(surrogate, tiny_inputs[0], predicted, "cpu")
     gains = np.delete(
         g[:, moves.to_bin, moves.feature] - g[:, moves.from_bin, moves.feature], predicted, 0
     )
@@ -116,6 +123,7 @@ def test_stages_on_their_own_add_to_a_study(cli, study, tiny_expected):
         np.testing.assert_allclose(found, tiny_expected[key], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_with_out_a_stage_adds_to_a_copy(cli, study, tmp_path):
     before = Study(study).manifest.tables
     assert cli("benchmark", study, "--engine", "reference", "--out", tmp_path / "copy")[0] == 0
@@ -164,6 +172,7 @@ def test_replay_fails_on_one_changed_weight(cli, study, tiny, tmp_path):
         run_replay(writer, ExactEngine(model), workers=1, progress=SILENT)
 
 
+@pytest.mark.slow
 def test_the_compact_form_replays_and_knows_its_origin(cli, tiny_audit, tmp_path):
     compact = tmp_path / "compact"
     assert cli("compact", tiny_audit.folder, "--out", compact)[0] == 0
@@ -180,6 +189,7 @@ def test_the_compact_form_replays_and_knows_its_origin(cli, tiny_audit, tmp_path
     assert reproduction(altered, compact).endswith("committed ones: traces.")
 
 
+@pytest.mark.slow
 def test_an_archive_is_replayed_and_audited_again(cli, tiny_audit, tmp_path):
     archive = tmp_path / "archive"
     assert cli("export", tiny_audit.folder, "--out", archive)[0] == 0
@@ -194,6 +204,7 @@ def test_an_archive_is_replayed_and_audited_again(cli, tiny_audit, tmp_path):
 
 
 @pytest.mark.parametrize(("depth", "layout"), [(3, "public"), (1, "corrected")])
+@pytest.mark.slow
 def test_another_depth_gets_every_section(cli, tmp_path, depth, layout):
     model = random_network(Shape(width=16, hidden=16, depth=depth, head_size=8, kernel=3), 0)
     torch.save({"state_dict": model.state_dict(), "qk_layout": layout}, tmp_path / "other.pt")

@@ -16,10 +16,10 @@ from ssc_geometry.files import sha256_file
 from ssc_geometry.models.checkpoint import load_spikescr, read_checkpoint
 from ssc_geometry.models.count_readout import load_count_readout
 from ssc_geometry.models.spikescr import Shape
-from ssc_geometry.models.training import augment, loop
-from ssc_geometry.models.training.loop import train
-from ssc_geometry.models.training.recipes import PaperRecipe, QuickRecipe
-from ssc_geometry.models.training.replica import ReplicaRecipe
+from ssc_geometry.training import augment, loop
+from ssc_geometry.training.loop import train
+from ssc_geometry.training.recipes import PaperRecipe, QuickRecipe
+from ssc_geometry.training.replica import ReplicaRecipe
 
 TINY = Shape(width=16, hidden=16, depth=1, kernel=5)
 PAPER = PaperRecipe(epochs=2, batch_size=4, shape=TINY)

@@ -7,10 +7,10 @@ from conftest import FIXTURES
 
 from ssc_geometry.data.events import open_events
 from ssc_geometry.models.checkpoint import load_spikescr
+from ssc_geometry.models.fused import FusedLIF, step_backward, step_forward
 from ssc_geometry.models.neurons import LIF
 from ssc_geometry.models.spikescr import Convolution
-from ssc_geometry.models.training.fused import FusedLIF, step_backward, step_forward
-from ssc_geometry.models.training.recipes import PaperRecipe
+from ssc_geometry.training.recipes import PaperRecipe
 
 
 def spikes_and_gradients(model, counts):

@@ -82,6 +82,9 @@ class Dense:
     def clean_stem(self) -> Tensor:
         return self.stem(self.counts)
 
+    def changed_stems(self, changes: np.ndarray) -> Tensor:
+        return self.stem(self.counts + torch.tensor(changes.swapaxes(0, 1), device=self.device))
+
     def stems(self, moves: Moves) -> tuple[Iterator[Tensor], np.ndarray]:
         firsts = range(0, len(moves), self.batch)
         batches = (self.stem(self._neighbors(moves[i : i + self.batch])) for i in firsts)
@@ -131,7 +134,7 @@ class Dense:
 
 @kept_with_part
 def on_device(layer: Affine, device: str) -> tuple[Tensor, Tensor, Tensor]:
-    weight, bias, scale = (torch.from_numpy(x).to(device) for x in vars(layer).values())
+    weight, bias, scale = (torch.from_numpy(x).to(device) for x in layer.arrays())
     return weight.double(), bias.double(), scale
 
 

@@ -7,42 +7,39 @@ import numpy as np
 from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.exact.definition import Dense
 from ssc_geometry.engines.exact.kernels import Sparse
+from ssc_geometry.engines.exact.on_gpu import open_on_gpu
 from ssc_geometry.engines.exact.probe import ExactProbe
 from ssc_geometry.engines.exact.weights import quantise
+from ssc_geometry.engines.protocol import Probe
 from ssc_geometry.errors import CheckError
 from ssc_geometry.models.spikescr import SpikeSCR
 
-_GUARDED_MOVES = 5
+_SMALL_BATCHES = 8
 
 
 class ExactEngine:
     """With `dense`, the definition itself runs: the same records, many times slower."""
 
     name = "exact"
+    bit_exact = True
 
     def __init__(self, model: SpikeSCR, device: str = "cpu", dense: bool = False) -> None:
         self.network, self.device, self.dense = quantise(model), device, dense
         self.boundaries: Sequence[str] = list(model.shape.boundaries)
         self.control_boundaries: Sequence[str] = model.shape.control_boundaries
 
-    def open(self, counts: np.ndarray) -> ExactProbe:
-        if self.dense:
-            return ExactProbe(Dense(self.network, counts, self.device))
-        if self.device == "cpu":
-            return ExactProbe(Sparse(self.network, counts))
-        from ssc_geometry.engines.exact.cuda import Limbs, ShrinkingProbe
-
-        return ShrinkingProbe(Limbs(self.network, counts, self.device))
+    def open(self, counts: np.ndarray, near: Probe | None = None) -> ExactProbe:
+        if self.device != "cpu":
+            return open_on_gpu(self.network, counts, self.device, self.dense)
+        return ExactProbe((Dense if self.dense else Sparse)(self.network, counts))
 
     def guard(self, counts: np.ndarray, moves: Moves) -> None:
-        """Compare a few candidates with the definition, as the CPU computes it."""
-        sample = moves[:: len(moves) // _GUARDED_MOVES + 1]
-
-        def bits(probe: ExactProbe) -> list[bytes]:
-            found = vars(probe.evaluate(sample, traces=True)).values() if len(sample) else []
-            return [values.tobytes() for values in (probe.clean_scores, *found)]
-
-        if bits(self.open(counts)) != bits(ExactProbe(Dense(self.network, counts))):
+        """Compare the kernels with the definition, as the CPU computes it."""
+        if self.dense and self.device == "cpu":
+            return
+        probe, definition = self.open(counts), ExactProbe(Dense(self.network, counts))
+        agrees = _same_bits(probe.clean_scores, definition.clean_scores)
+        if not agrees or (len(moves) and not _neighbors_agree(probe, definition, moves)):
             way_out = "Use --device cpu" if self.dense else "Add --dense to run the definition"
             raise CheckError(
                 f"On this {self.device} the exact engine differs from its dense definition, so it "
@@ -55,3 +52,29 @@ class ExactEngine:
     def chunk(self) -> int:
         """Moves share work only within a chunk. At 200 steps, this is a second of a core."""
         return 512 if self.device == "cpu" else 16_384
+
+
+def _neighbors_agree(probe: ExactProbe, definition: ExactProbe, moves: Moves) -> bool:
+    """The definition is slow. It checks a few rows of a full batch, and small batches the rest."""
+    batch = probe.full_batch(moves)
+    found, replaced = probe.evaluate(batch, traces=True), probe.replace(batch)
+    for rows in np.array_split(np.arange(len(batch)), min(len(batch), _SMALL_BATCHES)):
+        again = probe.evaluate(batch[rows], traces=True)
+        if not (
+            _same_bits(again.scores, found.scores[rows])
+            and _same_bits(again.traces, found.traces[rows])
+        ):
+            return False
+    # A move that changes no score would let a replacement pass that ignores it.
+    strongest = np.abs(found.scores - probe.clean_scores).max(axis=1).argmax()
+    few = np.unique([0, strongest, len(batch) - 1])
+    defined = definition.evaluate(batch[few], traces=True)
+    return (
+        _same_bits(defined.scores, found.scores[few])
+        and _same_bits(defined.traces, found.traces[few])
+        and _same_bits(definition.replace(batch[[strongest]]), replaced[[strongest]])
+    )
+
+
+def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.tobytes() == b.tobytes()

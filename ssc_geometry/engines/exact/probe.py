@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ssc_geometry.data.neighborhoods import Moves
+from ssc_geometry.engines.edits import dense_changes
 from ssc_geometry.engines.exact.weights import MLP, Attention, Local, Network
 from ssc_geometry.engines.protocol import Evaluation
 from ssc_geometry.engines.traces import no_traces, trace_metrics
@@ -17,8 +18,12 @@ class Arithmetic(Protocol):
     """The parts of the network around one clean input: the definition, or kernels that equal it."""
 
     network: Network
+    batch: int  # The most stems that run side by side.
 
     def clean_stem(self) -> Activations: ...
+
+    def changed_stems(self, changes: np.ndarray) -> Activations:
+        """The stem spikes of the counts plus each of `changes`, [B,T,F]."""
 
     def stems(self, moves: Moves) -> tuple[Iterator[Activations], np.ndarray]:
         """Batches of stem spikes, and each move's row among them. Equal ones may share a row."""
@@ -47,9 +52,24 @@ class ExactProbe:
         scores, metrics = zip(*(self._evaluate(stem, traces) for stem in batches), strict=True)
         return Evaluation(np.concatenate(scores)[rows], np.concatenate(metrics)[rows])
 
+    def edited(self, edits: np.ndarray, inputs: int) -> np.ndarray:
+        arithmetic = self._arithmetic
+        shape = len(self._clean[0]), arithmetic.network.shape.features
+        stems = map(arithmetic.changed_stems, dense_changes(edits, inputs, arithmetic.batch, shape))
+        return np.concatenate([self._evaluate(stem, traces=False)[0] for stem in stems])
+
     def replace(self, moves: Moves) -> np.ndarray:
         batches, rows = self._arithmetic.stems(moves)
         return np.concatenate([self._replace(stem) for stem in batches])[rows]
+
+    def full_batch(self, moves: Moves) -> Moves:
+        """Moves from all over `moves` that fill one batch, if there are enough."""
+        size = self._arithmetic.batch
+        spread = moves[:: max(1, len(moves) // (4 * size))]
+        _, rows = self._arithmetic.stems(spread)
+        distinct = np.unique(rows, return_index=True)[1]
+        places = np.linspace(0, len(distinct) - 1, min(size, len(distinct))).round().astype(int)
+        return spread[distinct[places]]
 
     def _walk(self, x: Activations, after: int = -1) -> Iterator[tuple[Activations, Activations]]:
         """From the stream `x` that leaves boundary `after`, each later one's bypass and output.

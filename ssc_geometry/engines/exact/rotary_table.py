@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from ssc_geometry.data.binning import MAX_HORIZON
-from ssc_geometry.engines.exact.weights import FINEST_GRID
+from ssc_geometry.graph.grids import FINEST_GRID
+
+_STORED = Path(__file__).with_suffix(".npz")
 
 
 def rotary_table(frequencies: np.ndarray, steps: int) -> np.ndarray:
@@ -19,9 +21,14 @@ def rotary_table(frequencies: np.ndarray, steps: int) -> np.ndarray:
     return np.stack([_column(float(frequency))[:, :steps] for frequency in frequencies], axis=-1)
 
 
+def has_torchs_bits(frequencies: np.ndarray) -> bool:
+    with np.load(_STORED) as stored:
+        return bool(np.isin(frequencies, stored["frequencies"]).all())
+
+
 @cache
 def _column(frequency: float) -> np.ndarray:
-    with np.load(Path(__file__).with_suffix(".npz")) as stored:
+    with np.load(_STORED) as stored:
         (found,) = np.nonzero(stored["frequencies"] == frequency)
         if len(found):
             return stored["table"][found[0]]

@@ -14,14 +14,12 @@ import numpy as np
 
 from ssc_geometry.data.binning import MAX_COUNT
 from ssc_geometry.errors import InputError
+from ssc_geometry.graph.grids import SUM_LIMIT, round_to_grid
 from ssc_geometry.models.spikescr import Shape, SpikeSCR
 
-FINEST_GRID = 40  # 2⁻⁴⁰: no current is closer to zero than this without being zero.
 MAX_DEPTH = 31  # The residual stream, at most 1 + 4·depth, must fit in an int8.
 MAX_CLASSES = 4096  # A step's softmax weights must add up exactly in a float64.
-_SUM_LIMIT = 2**31 - 2**24  # Fits an int32, and leaves each weight four signed 8-bit limbs.
 _STEM_LIMIT = 2**52  # Counts can be large, so the stem sums in 64 bits; a float64 holds that too.
-_LARGEST_CURRENT = 2.0**60
 
 Form = TypeVar("Form")
 
@@ -33,6 +31,9 @@ class Affine:
     weight: np.ndarray  # int64 [inputs, outputs]; a convolution's inputs run tap by tap
     bias: np.ndarray  # int64 [outputs]
     scale: np.ndarray  # float32 [outputs], each a power of two
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.weight, self.bias, self.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,15 +147,6 @@ def fold(layer: Any, norm: Any = None) -> tuple[np.ndarray, np.ndarray]:
     return weight * gain, (bias - wide(norm.running_mean)) * gain + wide(norm.bias)
 
 
-def on_grid(weight: np.ndarray, bias: np.ndarray, largest: int, limit: int = _SUM_LIMIT) -> Affine:
+def on_grid(weight: np.ndarray, bias: np.ndarray, largest: int, limit: int = SUM_LIMIT) -> Affine:
     """Round so that inputs from 0 to `largest` keep every finished sum within ±`limit`."""
-    # cumsum adds in one fixed order, so that every machine chooses the same grid.
-    reach = np.maximum(*(np.cumsum(np.maximum(w, 0), axis=0)[-1] for w in (weight, -weight)))
-    bound = largest * reach + np.abs(bias)
-    if bound.max() > _LARGEST_CURRENT:
-        raise InputError(f"A layer's weighted sum can reach {bound.max():.3g}; the limit is 2^60.")
-    room = limit - largest * len(weight) - 1  # What rounding each term can add.
-    exponent = np.frexp(room / np.maximum(bound, 2.0**-FINEST_GRID))[1] - 1
-    exponent = np.minimum(exponent, FINEST_GRID)
-    weight, bias = (np.rint(np.ldexp(x, exponent)).astype(np.int64, "C") for x in (weight, bias))
-    return Affine(weight, bias, np.ldexp(np.float32(1), -exponent))
+    return Affine(*round_to_grid(weight, bias, largest, limit))

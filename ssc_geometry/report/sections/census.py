@@ -7,9 +7,11 @@ import pandas as pd
 
 from ssc_geometry.analysis.census import correct_sources
 from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.analysis.robustness import Standing
+from ssc_geometry.records.study import Study
 from ssc_geometry.report import plots
-from ssc_geometry.report.finding import move_words
-from ssc_geometry.report.parts import OUTCOMES, Figure, NotRun, Section
+from ssc_geometry.report.blocks import OUTCOMES, Figure, NotRun, Section
+from ssc_geometry.report.conclusion import move_words
 from ssc_geometry.report.tables import (
     NOT_APPLICABLE,
     NOT_RECORDED,
@@ -34,6 +36,12 @@ _CONTRASTS = {
     "feature_high_minus_low": "Highest minus lowest quarter of features",
 }
 _WEIGHTINGS = {"equal_source": "Each source equally", "pooled": "Each candidate equally"}
+
+
+def no_census(study: Study) -> NotRun:
+    if study.manifest.verdict_only and study.has("verdicts"):
+        return NotRun("A census is needed, and verdict_only makes none.")
+    return NO_CENSUS
 
 
 def partition_table(findings: Findings) -> Table:
@@ -66,6 +74,11 @@ def vulnerable_table(findings: Findings) -> Table:
         "Rate": cell("{adverse_rate:.2%}"),
         "Running share": cell("{cumulative_share:.1%}"),
     }
+    standings = findings.standings.set_index("source_index")["standing"]
+    strict = frame["source_index"].map(standings) == Standing.BROKEN
+    if not strict.all():
+        frame["strict"] = strict
+        columns["Break"] = named("strict", {True: "strict", False: "tie"})
     if findings.confirmed is not None:
         frame["confirmed"] = [findings.confirmed.get(n, False) for n in frame["source_index"]]
         columns["Confirmed"] = named("confirmed", {True: "yes", False: "no"})
@@ -75,7 +88,7 @@ def vulnerable_table(findings: Findings) -> Table:
 def outcomes(findings: Findings) -> Section:
     section = Section("census", "Census")
     if not findings.study.has("sources"):
-        section.blocks.append(NO_CENSUS)
+        section.blocks.append(no_census(findings.study))
         return section
     sizes, partition = findings.study.sources["unique_candidates"], findings.partition
     section.blocks.append(
@@ -120,7 +133,7 @@ def _geometry_table(findings: Findings) -> Table:
 def vulnerability(findings: Findings) -> Section:
     section = Section("vulnerability", "Vulnerable sources")
     if not findings.study.has("sources"):
-        section.blocks.append(NO_CENSUS)
+        section.blocks.append(no_census(findings.study))
     elif not findings.incidence.correct:
         section.blocks.append("No source is classified correctly, so no move can be adverse.")
     elif not findings.incidence.vulnerable:

@@ -13,7 +13,7 @@ from ssc_geometry.analysis.execution import Run
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.records.study import Study
 from ssc_geometry.report import plots
-from ssc_geometry.report.parts import DEVICES, Figure, Section, not_run
+from ssc_geometry.report.blocks import DEVICES, Figure, Section, not_run
 from ssc_geometry.report.tables import NOT_RECORDED, Row, Table, cell, count, named, plural
 
 _CONTRASTS = {

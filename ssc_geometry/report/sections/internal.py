@@ -6,8 +6,8 @@ import pandas as pd
 
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.report import plots
-from ssc_geometry.report.parts import OUTCOMES, Figure, NotRun, Section
-from ssc_geometry.report.sections.census import NO_CENSUS
+from ssc_geometry.report.blocks import OUTCOMES, Figure, NotRun, Section
+from ssc_geometry.report.sections.census import NO_CENSUS, no_census
 from ssc_geometry.report.tables import (
     Cell,
     Table,
@@ -30,7 +30,7 @@ _TARGETS = {"clean": "Clean class", "truth": "Label"}
 def _absent(findings: Findings, what: str) -> NotRun:
     study = findings.study
     if not study.has("sources"):
-        return NO_CENSUS
+        return no_census(study)
     if not study.manifest.boundaries:
         remedy = "ssc_geometry.audit(model, inputs, labels, out=DIR, boundaries=[MODULE, ...])"
         return NotRun(f"No {what} were recorded, because no boundary was named.", remedy)
@@ -56,7 +56,7 @@ def traces(findings: Findings) -> Section:
     words = "A trace measures how far a move shifts the activations at a boundary."
     if "preserved" in final.index:
         share = final.loc["preserved", "nonzero"] / final.loc["preserved", "candidates"]
-        words += f" Of the neighbors that keep their class, {share:.2%} still change {last}."
+        words += f" Of the neighbors that keep their class, {share:.2%} shift those at {last}."
     columns = _OUTCOME | {
         "Candidates": count("candidates"),
         "Sources": count("sources"),

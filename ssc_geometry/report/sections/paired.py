@@ -10,7 +10,7 @@ from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.paired import Comparison
 from ssc_geometry.analysis.statistics import FEWEST_SOURCES
 from ssc_geometry.report import plots
-from ssc_geometry.report.parts import Block, Figure, Section, not_run
+from ssc_geometry.report.blocks import Block, Figure, Section, not_run
 from ssc_geometry.report.tables import (
     NOT_RECORDED,
     TOO_FEW,

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from ssc_geometry.analysis.findings import Findings
-from ssc_geometry.report.parts import Section
-from ssc_geometry.report.tables import Table, cell, count, named
+from ssc_geometry.report.blocks import Section
+from ssc_geometry.report.tables import Table, cell, count, named, plural
 
 
 def provenance(findings: Findings) -> Section:
@@ -24,8 +24,12 @@ def provenance(findings: Findings) -> Section:
     for key in ("selection", "neighborhood", "bin_ms"):
         if manifest.options.get(key):
             facts[key.replace("_ms", " width (ms)").capitalize()] = str(manifest.options[key])
+    if graph := manifest.details.get("graph"):
+        size = f"{plural(graph['nodes'], 'node')}, {plural(graph['horizons'], 'horizon')}"
+        facts["Graph"] = f"{size} (SHA-256 {graph['sha256']})"
     if "archive" not in manifest.details:  # An import's runtime did not make its records.
         facts["Runtime"] = ", ".join(f"{key} {v}" for key, v in manifest.runtime.items() if v)
+        facts["Code (SHA-256)"] = ", ".join(f"{digest:.16}" for digest in manifest.code_versions)
     frame = pd.DataFrame(facts.items(), columns=["item", "value"])
     columns = {"Item": cell("{item}"), "Value": cell("{value}")}
     section.blocks.append(Table("provenance", "Bindings", frame, columns, labels=2))

@@ -6,7 +6,8 @@ from ssc_geometry.analysis import replay as analysis
 from ssc_geometry.analysis.execution import ScoreGaps
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.records.study import Study
-from ssc_geometry.report.parts import DEVICES, OUTCOMES, NotRun, Section, command, not_run
+from ssc_geometry.report.blocks import DEVICES, OUTCOMES, NotRun, Section, command, not_run
+from ssc_geometry.report.sections.census import no_census
 from ssc_geometry.report.tables import NOT_RUN, Table, count, named, plural
 
 _MEASURES = {"same_type": "same outcome", "same_class": "same class"}
@@ -70,8 +71,7 @@ def agreement_table(study: Study, engine: str, devices: Iterable[str] = DEVICES)
 def pairing(study: Study, engine: str) -> str | NotRun:
     tables = _by_device(study, engine)
     if missing := [device for device in DEVICES if device not in tables]:
-        choice = [] if engine == "general" else ["--engine", engine]
-        remedy = command(study, "replay", *choice, "--device", missing[0])
+        remedy = command(study, "replay", "--engine", engine, "--device", missing[0])
         return NotRun(f"CPU against GPU on the {engine} engine: not run.", remedy)
     both = analysis.pair_replays(*(study.arrow(tables[device]) for device in DEVICES))
     return (
@@ -87,5 +87,6 @@ def replay(findings: Findings) -> Section:
         section.blocks.extend(replay_words(study, n) for n in _by_device(study, engine).values())
         section.blocks.extend([agreement_table(study, engine), pairing(study, engine)])
     if not section.blocks:
-        section.blocks.append(not_run(study, "replay"))
+        no_replay = no_census(study) if study.manifest.verdict_only else not_run(study, "replay")
+        section.blocks.append(no_replay)
     return section

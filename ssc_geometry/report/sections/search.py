@@ -5,8 +5,8 @@ from functools import partial
 from ssc_geometry.analysis import search as analysis
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.report import plots
-from ssc_geometry.report.parts import Figure, Section, not_run
-from ssc_geometry.report.sections.census import NO_CENSUS
+from ssc_geometry.report.blocks import Figure, Section, not_run
+from ssc_geometry.report.sections.census import no_census
 from ssc_geometry.report.tables import NOT_RUN, Cell, Row, Table, cell, count, named, plural
 
 _ALLOCATIONS = {
@@ -25,7 +25,7 @@ _MARGINS = {"raw_margin": "Margin", "margin_per_horizon": "Margin / horizon"}
 def search(findings: Findings) -> Section:
     study, section = findings.study, Section("search", "Sampling and gradient search")
     if not study.has("sources"):
-        section.blocks.append(NO_CENSUS)
+        section.blocks.append(no_census(findings.study))
         return section
     if not study.has("witnesses"):
         section.blocks.append(not_run(study, "search", "The gradient search was not run."))

@@ -1,45 +1,39 @@
 """The census (§3.5 to §3.9): every neighbor of every source, written source by source."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+
+import numpy as np
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import Neighborhood
-from ssc_geometry.models.devices import choose_device, device_kind, every_device
-from ssc_geometry.progress import Progress
+from ssc_geometry.models.devices import device_kind
+from ssc_geometry.records.study import matrix
 from ssc_geometry.records.writer import StudyWriter, TableWriter
+from ssc_geometry.stages.census.forecast import Forecast
+from ssc_geometry.stages.census.outcomes import Outcomes
 from ssc_geometry.stages.census.survey import Surveyor
-from ssc_geometry.stages.subjects import Subject
+from ssc_geometry.stages.census.tables import tie_columns
+from ssc_geometry.stages.census.verdicts import VerdictSurveyor
+from ssc_geometry.stages.stage import Job, Stage, demand_engine
+from ssc_geometry.subjects.protocol import Subject
 
 
-@dataclass(frozen=True)
-class Machines:
-    """Where work runs. No bit-exact record depends on it."""
-
-    workers: int
-    device: str | None = None  # None: a GPU if there is one.
-    scheduler: str | None = None
-
-
-def run_census(
-    writer: StudyWriter,
-    subject: Subject,
-    neighborhood: Neighborhood,
-    machines: Machines,
-    progress: Progress,
-) -> None:
+def run_census(job: Job, writer: StudyWriter) -> None:
     """The sources are those of the study's `inputs`."""
+    request, subject, progress = job.request, job.subject, job.progress
     study, outcomes_only = writer.study, writer.manifest.options["outcomes_only"]
-    if study.has("sources"):
+    verdict_only = study.manifest.verdict_only
+    if study.has("sources") or study.has("verdicts"):
         return
-    device = "cluster" if machines.scheduler else choose_device(machines.device)
-    tables = _tables(writer, device, traced=bool(study.manifest.boundaries) and not outcomes_only)
+    neighborhood, engine = study.neighborhood(request.neighborhood), subject.engine(subject.device)
+    device = "cluster" if request.scheduler else subject.device
+    traced = bool(study.manifest.boundaries) and not outcomes_only
+    tables = _tables(writer, device, engine.bit_exact, traced)
     sizes = [len(neighborhood.moves(counts)) for _, _, counts in study.inputs()]
-    done = {rank for rank in range(len(sizes)) if all(table.has(rank) for table in tables)}
+    done = {rank for rank in range(len(sizes)) if _is_done(tables, rank)}
+    title = "Verdicts" if verdict_only else "Census"
     progress.note(
-        f"Census: {sum(sizes):,} candidates around {len(sizes):,} sources, on the "
-        f"{subject.contract} engine ({device})."
+        f"{title}: {sum(sizes):,} candidates around {len(sizes):,} sources, on the "
+        f"{engine.name} engine ({device})."
         + (f" {len(done):,} sources are finished already." if done else "")
     )
 
@@ -47,31 +41,62 @@ def run_census(
         rows = enumerate(study.inputs())
         return ((rank, Source(*row)) for rank, row in rows if rank not in done)
 
-    build = partial(Surveyor, subject, neighborhood, outcomes_only)
-    with progress.task("Census", sum(sizes), sum(sizes[rank] for rank in done)) as advance:
-        if machines.scheduler:
+    kind = VerdictSurveyor if verdict_only else Surveyor
+
+    def build(subject: Subject, devices: list[str]) -> Surveyor:
+        return kind(subject, neighborhood, outcomes_only, devices)
+
+    finished = sum(sizes[rank] for rank in done)
+    with progress.task(title, sum(sizes), finished) as bar:
+        # A verdict's time depends on where the breaks lie, which the first sources do not tell.
+        advance = bar if verdict_only else Forecast(sum(sizes) - finished, bar, progress)
+        if request.scheduler:
             from ssc_geometry.stages.census.cluster import survey_on_cluster
 
             results = survey_on_cluster(
-                machines.scheduler, build, machines.device, ranked(), progress
+                request.scheduler, subject, build, request.device, ranked(), progress
             )
         else:
-            devices = [device] if subject.contract == "general" else every_device(device)
-            results = build(devices).survey(ranked(), machines.workers, advance)
+            surveyor = build(subject, subject.census_devices())
+            results = surveyor.survey(ranked(), request.cores, advance)
         for rank, records in results:
-            for table in tables:
-                table.write(rank, records[table.name])
-            if machines.scheduler:
+            for name, table in tables.items():
+                table.write(rank, records[name])
+            if request.scheduler:
                 advance(sizes[rank])
     writer.manifest.details["census_device"] = device
-    for table in tables:
+    for table in tables.values():
         table.finish()
 
 
-def _tables(writer: StudyWriter, device: str, traced: bool) -> list[TableWriter]:
-    """`sources` comes last, so that once it is finished the others are too."""
-    exact = writer.manifest.contract == "exact"
+def _tables(writer: StudyWriter, device: str, exact: bool, traced: bool) -> dict[str, TableWriter]:
+    """`sources` or `verdicts` comes last, so that once it is finished the others are too."""
+    manifest = writer.manifest
     made_on = {} if exact else {"device": device_kind(device)}
-    names = ["candidates", *(["traces", "replacements"] if traced else []), "sources"]
-    tables = [writer.table(name, bit_exact=exact, **made_on) for name in names]
-    return [writer.table("confirmations", bit_exact=False), *tables]
+    tables = {"confirmations": writer.table("confirmations", bit_exact=False)}
+    if manifest.verdict_only:  # Which moves were tried depends on the size of the device's chunks.
+        return tables | {"verdicts": writer.table("verdicts", bit_exact=False, **made_on)}
+    names = ["ties", "candidates", *(["traces", "replacements"] if traced else []), "sources"]
+    begun_without_ties = "candidates" in manifest.tables and "ties" not in manifest.tables
+    if begun_without_ties and manifest.options["outcomes_only"]:
+        names.remove("ties")  # Its finished sources kept no scores to count them from.
+    return tables | {name: writer.table(name, bit_exact=exact, **made_on) for name in names}
+
+
+def _is_done(tables: dict[str, TableWriter], rank: int) -> bool:
+    """A source that lacks only its ties, as those of release 1.0 do, gets them from its scores."""
+    missing = [name for name, table in tables.items() if not table.has(rank)]
+    if missing != ["ties"]:
+        return not missing
+    (source,) = tables["sources"].read(rank).to_pylist()
+    kept = tables["candidates"].read(rank)["scores"]
+    if kept.null_count:
+        return False
+    clean, label = np.array(source["clean_scores"], np.float32), source["label"]
+    outcomes = Outcomes.of(matrix(kept).reshape(-1, len(clean)), clean, label, keep_scores=False)
+    columns = {"source_index": source["source_index"], **tie_columns(clean, label, outcomes)}
+    tables["ties"].write(rank, columns)
+    return True
+
+
+STAGE = Stage("census", run_census, validate=demand_engine)

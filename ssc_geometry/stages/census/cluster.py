@@ -8,63 +8,89 @@ import logging
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 from uuid import uuid4
 
 import cloudpickle
 from distributed import Client, KilledWorker, WorkerPlugin, as_completed, get_worker
 
-from ssc_geometry.data.corpus import Source
 from ssc_geometry.errors import InputError
 from ssc_geometry.models.devices import canonical_torch, choose_device
 from ssc_geometry.progress import Progress
 from ssc_geometry.records.manifest import code_sha256
-from ssc_geometry.stages.census.survey import Records, Surveyor
+from ssc_geometry.stages.census.survey import Records
+from ssc_geometry.subjects.protocol import Subject
 
 _CONNECT_SECONDS = 10
 
-Build = Callable[[list[str]], Surveyor]
+
+class Surveyor(Protocol):
+    """The census's, or a later stage's worker, whose tasks hold more than the source."""
+
+    def survey(self, ranked: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Records]]: ...
+
+
+Build = Callable[[Subject, list[str]], Surveyor]
 
 
 class _Equipment(WorkerPlugin):
     """The scheduler gives this to every worker, also to one that joins later."""
 
-    def __init__(self, build: Build, device: str | None) -> None:
-        self._build, self._device, self._code = cloudpickle.dumps(build), device, code_sha256()
+    def __init__(self, subject: Subject, build: Build, device: str | None) -> None:
+        subject.adapter.rest()  # It must not travel with the last input's state.
+        self._parcel = cloudpickle.dumps((subject, build))
+        self._device, self._code = device, code_sha256()
 
     def setup(self, worker: Any) -> None:
         self._own, self._settings = threading.local(), ExitStack()
+        self._turn = threading.Lock()
+        self._shared: Surveyor | None = None
         self._settings.enter_context(canonical_torch())
 
     def teardown(self, worker: Any) -> None:
         self._settings.close()
 
-    def surveyor(self) -> Surveyor:
-        """Models hold state while they run, so each of a worker's threads gets its own."""
+    def survey(self, rank: int, source: Any) -> tuple[int, Records]:
+        """Models hold state while they run, so each of a worker's threads gets its own copy.
+
+        A function may use what its file holds, which no copy covers. Then the threads take turns.
+        """
         if not hasattr(self._own, "surveyor"):
-            if code_sha256() != self._code:
-                raise InputError("A worker has another version of ssc-geometry than this machine.")
-            try:
-                build = pickle.loads(self._build)
-            except ImportError as error:
-                raise InputError(f"A worker cannot import the model's code: {error}.") from None
-            self._own.surveyor = build([choose_device(self._device)])
-        return self._own.surveyor
+            with self._turn:
+                self._own.surveyor = self._shared or self._unpack()
+        with self._turn if self._own.surveyor is self._shared else nullcontext():
+            (result,) = self._own.surveyor.survey([(rank, source)])
+        return result
+
+    def _unpack(self) -> Surveyor:
+        if code_sha256() != self._code:
+            raise InputError("A worker has another version of ssc-geometry than this machine.")
+        try:
+            subject, build = pickle.loads(self._parcel)
+        except ImportError as error:
+            raise InputError(f"A worker cannot import the model's code: {error}.") from None
+        subject = subject.on_worker()
+        adapter = subject.adapter
+        self._settings.enter_context(adapter.evaluating())
+        surveyor = build(subject, [choose_device(self._device)])
+        if adapter.module is not adapter.owner or adapter.found:
+            self._shared = surveyor
+        return surveyor
 
 
-def _survey_one(equipment: str, rank: int, source: Source) -> tuple[int, Records]:
+def _survey_one(equipment: str, rank: int, source: Any) -> tuple[int, Records]:
     plugin: Any = get_worker().plugins[equipment]
-    (result,) = plugin.surveyor().survey([(rank, source)])
-    return result
+    return plugin.survey(rank, source)
 
 
 def survey_on_cluster(
     address: str,
+    subject: Subject,
     build: Build,
     device: str | None,
-    ranked: Iterable[tuple[int, Source]],
+    ranked: Iterable[tuple[int, Any]],
     progress: Progress,
 ) -> Iterator[tuple[int, Records]]:
     """Like `Surveyor.survey`, in the order in which sources finish."""
@@ -75,7 +101,7 @@ def survey_on_cluster(
         raise InputError(f"No dask scheduler answers at {address}: {error}") from error
     name, waiting = f"ssc-geometry-{uuid4().hex}", iter(ranked)
     with client, ExitStack() as cleanup:
-        client.register_plugin(_Equipment(build, device), name=name)
+        client.register_plugin(_Equipment(subject, build, device), name=name)
         cleanup.callback(client.unregister_worker_plugin, name)
         if not client.nthreads():
             progress.note(f"Waiting for a worker to join {address}.")

@@ -1,21 +1,22 @@
 """Evaluate every neighbor of each source, keeping all cores busy from one source to the next."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, cycle, islice
+from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.neighborhoods import Moves, Neighborhood
-from ssc_geometry.engines.protocol import Probe
+from ssc_geometry.engines.protocol import Engine, Probe
 from ssc_geometry.errors import CheckError
 from ssc_geometry.progress import Advance, ignore
-from ssc_geometry.records.outcomes import class_margin
-from ssc_geometry.records.schemas import Transition, table_of_rows
-from ssc_geometry.stages.census.tables import Outcomes, census_tables
-from ssc_geometry.stages.subjects import Subject
+from ssc_geometry.records.schemas import TRACE_METRICS, table_of_rows
+from ssc_geometry.stages.census.outcomes import Outcomes
+from ssc_geometry.stages.census.positive_controls import failed_control
+from ssc_geometry.stages.census.tables import census_tables
+from ssc_geometry.subjects.protocol import Subject
 from ssc_geometry.threads import map_threads
 
 _WITNESSES_TRIED = 5
@@ -33,7 +34,11 @@ class _Opened:
 
 
 class Surveyor:
-    """With several devices, the sources are dealt out to them in turn."""
+    """With several devices, the sources are dealt out to them in turn.
+
+    Each engine gets the threads that it asks for. Only the thread that reads `survey` calls the
+    judge, so the model itself need not be safe for threads.
+    """
 
     def __init__(
         self,
@@ -52,69 +57,84 @@ class Surveyor:
         self, ranked: Iterable[tuple[int, Source]], workers: int = 1, advance: Advance = ignore
     ) -> Iterator[tuple[int, Records]]:
         """Each source's audit rank, with its rows of every table."""
-
-        def evaluate(task: tuple[_Opened, Moves]) -> tuple[_Opened, Outcomes]:
-            outcomes = self._evaluate(*task)
-            advance(len(task[1]))
-            return task[0], outcomes
-
         threads = sum(engine.threads(workers) for engine in self._engines)
-        results = map_threads(evaluate, self._tasks(ranked), threads)
-        for opened, first in results:
-            rest = (outcomes for _, outcomes in islice(results, opened.chunks - 1))
-            yield opened.rank, self._records(opened, Outcomes.joined(chain([first], rest)))
+        chunks: list[Outcomes] = []
+        for opened, outcomes in map_threads(self._evaluate, self._tasks(ranked, advance), threads):
+            advance(len(outcomes.predictions))
+            chunks.append(outcomes)
+            if len(chunks) == opened.chunks:
+                yield opened.rank, self._records(opened, Outcomes.joined(chunks))
+                chunks = []
 
-    def _tasks(self, ranked: Iterable[tuple[int, Source]]) -> Iterator[tuple[_Opened, Moves]]:
+    def _dealt(
+        self, ranked: Iterable[tuple[int, Source]]
+    ) -> Iterator[tuple[int, Source, Moves, Engine]]:
+        """Each source with its moves and its engine, which has passed its guard."""
         for (rank, source), engine in zip(ranked, cycle(self._engines)):
-            moves, size = self._neighborhood.moves(source.counts), engine.chunk()
+            moves = self._neighborhood.moves(source.counts)
             if engine in self._unguarded:
                 engine.guard(source.counts, moves)
                 if len(moves):  # Else only a clean run was compared.
                     self._unguarded.remove(engine)
+            yield rank, source, moves, engine
+
+    def _tasks(
+        self, ranked: Iterable[tuple[int, Source]], advance: Advance
+    ) -> Iterator[tuple[_Opened, Moves]]:
+        for rank, source, moves, engine in self._dealt(ranked):
+            advance(0)  # The guard is over, so a clock that starts now times the census alone.
+            size = engine.chunk()
             firsts = range(0, max(1, len(moves)), size)
             opened = _Opened(rank, source, moves, engine.open(source.counts), len(firsts))
+            demand_finite(opened.probe.clean_scores, source)
             yield from ((opened, moves[first : first + size]) for first in firsts)
 
-    def _evaluate(self, opened: _Opened, moves: Moves) -> Outcomes:
-        probe, clean = opened.probe, opened.probe.clean_scores
-        scores, traces, replaced = Outcomes.none(len(self._boundaries), len(clean))
+    def _evaluate(self, task: tuple[_Opened, Moves]) -> tuple[_Opened, Outcomes]:
+        opened, moves = task
+        source, probe, clean = opened.source, opened.probe, opened.probe.clean_scores
+        scores = np.empty((0, len(clean)), np.float32)
+        traces = np.empty((0, len(self._boundaries), len(TRACE_METRICS)), np.float32)
         if len(moves):
-            found = probe.evaluate(moves, traces=bool(self._boundaries))
-            scores, traces = found.scores, found.traces
-        if not (np.isfinite(scores).all() and np.isfinite(clean).all()):
-            raise CheckError(f"The model gave NaN or infinite scores on source {opened.source.id}.")
-        changed = moves[scores.argmax(1) != clean.argmax()]
-        if len(changed) and self._boundaries:
-            replaced = probe.replace(changed)
-            for name in self._engines[0].control_boundaries:
-                if (replaced[:, self._boundaries.index(name)] != clean).any():
-                    raise CheckError(
-                        f"A positive control failed on source {opened.source.id}: the clean "
-                        f"output of {name} did not give the clean scores."
-                    )
-        return Outcomes(scores, traces, replaced)
+            evaluation = probe.evaluate(moves, traces=bool(self._boundaries))
+            scores, traces = evaluation.scores, evaluation.traces
+        demand_finite(scores, source)
+        outcomes = Outcomes.of(scores, clean, source.label, keep_scores=not self._outcomes_only)
+        if not self._boundaries:
+            return opened, outcomes
+        changed = outcomes.predictions != clean.argmax()
+        replaced = np.empty((0, len(self._boundaries), len(clean)), np.float32)
+        if changed.any():
+            replaced = probe.replace(moves[changed])
+        engine = self._engines[0]
+        if fault := failed_control(engine, clean, scores[changed], traces[changed], replaced):
+            raise CheckError(f"A positive control failed on source {source.id}: {fault}.")
+        return opened, replace(outcomes, traces=[traces], replaced=[replaced])
 
     def _records(self, opened: _Opened, outcomes: Outcomes) -> Records:
         source, clean = opened.source, opened.probe.clean_scores
-        tables = census_tables(
-            opened.rank, source, opened.moves, clean, outcomes, self._outcomes_only
-        )
-        codes = tables["candidates"]["transition_code"].to_numpy()
-        adverse = np.flatnonzero(codes == Transition.ADVERSE)
-        return tables | {"confirmations": self._confirm(opened, adverse, outcomes.scores)}
+        tables = census_tables(opened.rank, source, opened.moves, clean, outcomes)
+        is_correct = clean.argmax() == source.label
+        adverse = np.flatnonzero(is_correct & (outcomes.predictions != source.label))
+        # The fixed witness comes first; should it fail, the most decisive of the others.
+        others = adverse[1:][np.argsort(outcomes.label_margins[adverse[1:]], kind="stable")]
+        witnesses = np.concatenate([adverse[:1], others])
+        return tables | {"confirmations": self._confirm(source, opened.moves, witnesses)}
 
-    def _confirm(self, opened: _Opened, adverse: np.ndarray, scores: np.ndarray) -> pa.Table:
-        """Try the fixed witness on the judge; should it fail, a few of the most decisive others."""
-        source, rows = opened.source, []
-        if len(adverse):
+    def _confirm(self, source: Source, moves: Moves, witnesses: np.ndarray) -> pa.Table:
+        """Try the first few adverse moves on the judge, until one holds."""
+        rows = []
+        if len(witnesses):
             probe = self._judge.open(source.counts)
             clean = int(probe.clean_scores.argmax())
-            margins = class_margin(scores[adverse[1:]], source.label)
-            witnesses = [adverse[0], *adverse[1:][np.argsort(margins, kind="stable")]]
             for attempt, witness in enumerate(witnesses[:_WITNESSES_TRIED], start=1):
-                prediction = int(probe.evaluate(opened.moves[[witness]]).scores.argmax())
+                prediction = int(probe.evaluate(moves[[witness]]).scores.argmax())
                 confirmed = clean == source.label != prediction
                 rows = [(source.id, witness, attempt, clean, prediction, confirmed)]
                 if confirmed or clean != source.label:
                     break
         return table_of_rows("confirmations", rows)
+
+
+def demand_finite(scores: np.ndarray, source: Source) -> None:
+    if not np.isfinite(scores).all():
+        raise CheckError(f"The model gave NaN or infinite scores on source {source.id}.")

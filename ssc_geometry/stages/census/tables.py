@@ -1,83 +1,83 @@
 """One source's rows of the census tables."""
 
 import hashlib
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.neighborhoods import NOWHERE, Moves
-from ssc_geometry.records.outcomes import class_margin, score_columns, top_margin, transition_codes
-from ssc_geometry.records.schemas import TRACE_METRICS, Transition, build_table
+from ssc_geometry.records.outcomes import class_margin, top_margin, transition_codes
+from ssc_geometry.records.schemas import TRACE_METRICS, Transition, build_table, vectors
+from ssc_geometry.stages.census.outcomes import Outcomes
 
 _CHANGES = {code.name.lower(): code for code in Transition if code}
 
 
-class Outcomes(NamedTuple):
-    scores: np.ndarray  # [candidate, class]
-    traces: np.ndarray  # [candidate, boundary, metric]
-    replaced: np.ndarray  # [class-changing candidate, boundary, class]
-
-    @classmethod
-    def none(cls, boundaries: int, classes: int) -> Self:
-        shapes = (0, classes), (0, boundaries, len(TRACE_METRICS)), (0, boundaries, classes)
-        return cls(*(np.empty(shape, np.float32) for shape in shapes))
-
-    @classmethod
-    def joined(cls, parts: Iterable[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 def census_tables(
-    rank: int,
-    source: Source,
-    moves: Moves,
-    clean: np.ndarray,
-    outcomes: Outcomes,
-    outcomes_only: bool,
+    rank: int, source: Source, moves: Moves, clean: np.ndarray, outcomes: Outcomes
 ) -> dict[str, pa.Table]:
-    scores, predicted = outcomes.scores, int(clean.argmax())
-    predictions = scores.argmax(1)
-    codes = transition_codes(predictions, predicted, source.label)
+    """`traces` and `replacements` are among them only if the outcomes were traced."""
+    predictions = outcomes.predictions
+    codes = transition_codes(predictions, int(clean.argmax()), source.label)
     rows = {"candidate_index": np.arange(len(moves)), "transition_code": codes}
-    measures = score_columns(scores, clean, source.label)
-    changed = np.flatnonzero(codes).repeat(outcomes.replaced.shape[1])
-    replaced = outcomes.replaced.reshape(-1, len(clean))
     tables = {
         "sources": {
             "audit_rank": rank,
-            **_clean_columns(source, clean),
+            **clean_columns(source, clean),
             **_outcome_counts(codes, moves.multiplicity),
             **_geometry(codes, moves, source.counts.shape),
-            "minimum_clean_class_margin": _least(measures["candidate_clean_class_margin"]),
-            "minimum_true_class_margin": _least(measures["candidate_true_class_margin"]),
-            "distinct_candidate_classes": len(np.unique(predictions)),
+            "minimum_clean_class_margin": least(outcomes.clean_class_margins),
+            "minimum_true_class_margin": least(outcomes.label_margins),
+            "distinct_candidate_classes": np.count_nonzero(np.bincount(predictions)),
         },
+        "ties": tie_columns(clean, source.label, outcomes),
         "candidates": {
             **rows,
-            **{name: np.ma.masked_equal(values, NOWHERE) for name, values in vars(moves).items()},
+            **{name: pa.array(x, mask=x == NOWHERE) for name, x in moves.columns().items()},
             "candidate_prediction": predictions,
-            **({"scores": None} if outcomes_only else {"scores": scores, **measures}),
-        },
-        "traces": rows | dict(zip(TRACE_METRICS, np.moveaxis(outcomes.traces, 2, 0), strict=True)),
-        "replacements": {
-            **{name: values[changed] for name, values in rows.items()},
-            "boundary": np.resize(np.arange(outcomes.replaced.shape[1]), len(changed)),
-            "prediction": replaced.argmax(1),
-            "clean_class_margin": class_margin(replaced, predicted),
-            "true_class_margin": class_margin(replaced, source.label),
-            "scores": replaced,
+            "scores": vectors(outcomes.scores) if outcomes.scores else None,
+            **outcomes.measures,
         },
     }
+    if outcomes.traces:
+        metrics = np.moveaxis(np.concatenate(outcomes.traces), 2, 0)
+        tables["traces"] = rows | dict(zip(TRACE_METRICS, metrics, strict=True))
+        tables["replacements"] = _replacements(codes, clean, source.label, outcomes.replaced)
     return {
         name: build_table(name, {"source_index": source.id, **columns})
         for name, columns in tables.items()
     }
 
 
-def _clean_columns(source: Source, clean: np.ndarray) -> dict[str, Any]:
+def tie_columns(clean: np.ndarray, label: int, outcomes: Outcomes) -> dict[str, Any]:
+    return {
+        "clean_true_class_margin": float(class_margin(clean, label)),
+        "losing_unique": np.count_nonzero(outcomes.label_margins < 0),
+        "tied_unique": np.count_nonzero(outcomes.label_margins == 0),
+        "scores_changed_unique": np.count_nonzero(outcomes.scores_differ),
+    }
+
+
+def _replacements(
+    codes: np.ndarray, clean: np.ndarray, label: int, replaced: list[np.ndarray]
+) -> dict[str, Any]:
+    boundaries, predicted = replaced[0].shape[1], int(clean.argmax())
+    changed = np.flatnonzero(codes).repeat(boundaries)
+    chunks = [chunk.reshape(-1, len(clean)) for chunk in replaced]
+    return {
+        "candidate_index": changed,
+        "transition_code": codes[changed],
+        "boundary": np.resize(np.arange(boundaries), len(changed)),
+        "prediction": np.concatenate([scores.argmax(1) for scores in chunks]),
+        "clean_class_margin": np.concatenate([class_margin(x, predicted) for x in chunks]),
+        "true_class_margin": np.concatenate([class_margin(x, label) for x in chunks]),
+        "scores": vectors(chunks),
+    }
+
+
+def clean_columns(source: Source, clean: np.ndarray) -> dict[str, Any]:
     return {
         "label": source.label,
         "clean_prediction": clean.argmax(),
@@ -138,5 +138,5 @@ def _share(flags: np.ndarray) -> float:
     return np.count_nonzero(flags) / len(flags) if len(flags) else np.nan
 
 
-def _least(values: np.ndarray) -> float:
+def least(values: np.ndarray) -> float:
     return float(values.min()) if len(values) else np.nan

@@ -5,35 +5,19 @@ sums are exact by construction, and TF32 never comes into it. What is not overri
 definition's own torch code.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.exact.cuda import scans
 from ssc_geometry.engines.exact.definition import Dense
-from ssc_geometry.engines.exact.probe import ExactProbe
-from ssc_geometry.engines.exact.weights import Affine, Network, kept_with_part
-from ssc_geometry.engines.protocol import Evaluation
-
-Result = TypeVar("Result")
+from ssc_geometry.engines.exact.weights import Affine, kept_with_part
 
 _TILE = 32  # cuBLAS takes int8 matrices only in whole tiles.
-_LARGEST_BATCH = 2048
 
 
 class Limbs(Dense):
-    def __init__(self, network: Network, counts: np.ndarray, device: str) -> None:
-        super().__init__(network, counts, device)
-        if self.counts.is_cuda:
-            free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-            self.batch = batch_for(network, len(counts), free - torch.cuda.memory_allocated(device))
-
     def lif(self, currents: Tensor) -> Tensor:
         currents = currents.contiguous()
         return scans.launch(scans.fire, currents.shape, currents)
@@ -62,33 +46,11 @@ class Limbs(Dense):
         return torch._int_mm(_tiled(rows), _limbs(layer, self.device).T)[: len(rows)]
 
 
-class ShrinkingProbe(ExactProbe):
-    """When memory runs out, halve the batch and go on. No result depends on the batch."""
-
-    def __init__(self, arithmetic: Dense) -> None:
-        super().__init__(arithmetic)
-        self._dense = arithmetic
-
-    def evaluate(self, moves: Moves, traces: bool = False) -> Evaluation:
-        return self._retry(partial(super().evaluate, moves, traces))
-
-    def replace(self, moves: Moves) -> np.ndarray:
-        return self._retry(partial(super().replace, moves))
-
-    def _retry(self, run: Callable[[], Result]) -> Result:
-        while self._dense.batch:
-            try:
-                return run()
-            except torch.OutOfMemoryError:
-                self._dense.batch //= 2
-        raise MemoryError("The GPU has no memory for even one candidate. Use --device cpu")
-
-
-def batch_for(network: Network, steps: int, free_bytes: int) -> int:
-    """As many candidates as fill half the free memory, going by the widest parts' temporaries."""
-    shape = network.shape
-    each = steps * (20 * shape.hidden + 100 * shape.width + 64 * (shape.features + shape.classes))
-    return max(1, min(_LARGEST_BATCH, free_bytes // 2 // each))
+def try_kernels(device: str) -> None:
+    """Raises if this machine cannot take an int8 product, or cannot build and launch a scan."""
+    ones = torch.ones((_TILE, _TILE), dtype=torch.int8, device=device)
+    currents = torch._int_mm(ones, ones.T).float()[None]
+    scans.launch(scans.fire, currents.shape, currents).cpu()
 
 
 def _tiled(matrix: Tensor) -> Tensor:
@@ -108,5 +70,5 @@ def _limbs(layer: Affine, device: str) -> Tensor:
 
 @kept_with_part
 def _integers(layer: Affine, device: str) -> tuple[Tensor, Tensor, Tensor]:
-    weight, bias, scale = (torch.from_numpy(x).to(device) for x in vars(layer).values())
+    weight, bias, scale = (torch.from_numpy(x).to(device) for x in layer.arrays())
     return weight.int(), bias.int(), scale

@@ -4,32 +4,41 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ssc_geometry.data.neighborhoods import NOWHERE, Moves
+from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.exact.kernels import packing, readout
 from ssc_geometry.engines.exact.kernels.attention import attend
-from ssc_geometry.engines.exact.kernels.changes import Changes, find_changes
-from ssc_geometry.engines.exact.kernels.layers import charge, fire, fire_depthwise
+from ssc_geometry.engines.exact.kernels.changes import spike_changes, stream_changes
+from ssc_geometry.engines.exact.kernels.layers import as_bytes, charge, fire, fire_depthwise
+from ssc_geometry.engines.exact.kernels.neuron import WORD
 from ssc_geometry.engines.exact.kernels.simd import empty
-from ssc_geometry.engines.exact.kernels.stem import clean_sums, fire_stem
+from ssc_geometry.engines.exact.kernels.stem import fire_stem, run_clean, run_with
 from ssc_geometry.engines.exact.weights import MLP, Affine, Attention, Local, Network
+
+# glibc hands freed memory back to the system until it has seen a block this large freed. A batch's
+# arrays would then be paged in afresh for each layer, which takes a tenth of the time.
+np.empty(30 * 2**20, np.uint8)
 
 
 class Sparse:
-    """An `Arithmetic` on arrays whose width is padded to whole panels."""
+    """An `Arithmetic` on arrays that are padded to whole words. Inside a part, spikes are bits."""
 
-    batch = 63  # Odd, so that a spike has a majority and rows do not share cache sets.
+    batch = 63  # Odd, so that a spike has a majority. Its votes must fit in an int8.
 
     def __init__(self, network: Network, counts: np.ndarray) -> None:
         self.network = network
         self._stem = packing.stem_weights(network.stem)
-        self._sums = clean_sums(self._stem, counts.astype(np.int64, "C"))
+        self._clean = run_clean(self._stem, counts.astype(np.int64, "C"))
 
     def clean_stem(self) -> np.ndarray:
-        return _unpack(fire_stem(self._stem, self._sums, np.full((1, 4), NOWHERE)))
+        return _unpack(self._clean.spikes[None])
+
+    def changed_stems(self, changes: np.ndarray) -> np.ndarray:
+        runs = (run_with(self._stem, self._clean.sums.copy(), x.astype(np.int64)) for x in changes)
+        return _unpack(np.stack([run.spikes for run in runs]))
 
     def stems(self, moves: Moves) -> tuple[Iterator[np.ndarray], np.ndarray]:
         """Moves that give the same stem spikes give the same everything, so they run once."""
-        words = fire_stem(self._stem, self._sums, moves.ends())
+        words = fire_stem(self._stem, self._clean, moves.ends())
         seen: dict[bytes, int] = {}
         rows = np.array([seen.setdefault(spikes.tobytes(), len(seen)) for spikes in words])
         distinct = words[np.unique(rows, return_index=True)[1]]
@@ -37,25 +46,28 @@ class Sparse:
 
     def attention(self, part: Attention, x: np.ndarray) -> np.ndarray:
         heads, part = packing.whole_heads(part, self.network.corrected)
-        changes = find_changes(x)
-        q, k, v = (_fire(layer, x, changes) for layer in (part.q, part.k, part.v))
-        mixed = empty(q.shape, np.int8)
+        changes = stream_changes(x)
+        q, k, v = (_fire(layer, changes, x.shape[:2]) for layer in (part.q, part.k, part.v))
+        mixed = np.empty_like(q)
         attend(heads, q, k, v, mixed)
-        return _unit(part.proj, mixed)
+        return as_bytes(_unit(part.proj, mixed))
 
     def mlp(self, part: MLP, x: np.ndarray) -> np.ndarray:
-        return _unit(part.fc2, _unit(part.fc1, x))
+        hidden = _fire(part.fc1, stream_changes(x), x.shape[:2])
+        return as_bytes(_unit(part.fc2, hidden))
 
     def local(self, part: Local, x: np.ndarray) -> np.ndarray:
-        z = empty(x.shape, np.int8)
-        fire_depthwise(packing.panels(part.depthwise), _unit(part.pointwise, x), z)
-        changes = find_changes(z)
-        return _fire(part.value, z, changes, gate=_unit(part.proj, _fire(part.gate, z, changes)))
+        pointwise = _fire(part.pointwise, stream_changes(x), x.shape[:2])
+        z = np.empty_like(pointwise)
+        fire_depthwise(packing.tap_panels(part.depthwise), pointwise, z)
+        changes = spike_changes(z)
+        gate = _unit(part.proj, _fire(part.gate, changes, x.shape[:2]))
+        return as_bytes(_fire(part.value, changes, x.shape[:2], gate))
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         head = packing.panels(self.network.head)
         logits = empty((*x.shape[:2], len(head.bias)), np.float32)
-        charge(head, find_changes(x), logits)
+        charge(head, stream_changes(x), logits)
         return readout.summed_softmax(logits, self.network.shape.classes)
 
     def trace_sums(self, outputs: np.ndarray, clean: np.ndarray) -> np.ndarray:
@@ -63,16 +75,19 @@ class Sparse:
 
 
 def _fire(
-    layer: Affine, x: np.ndarray, changes: Changes, gate: np.ndarray | None = None
+    layer: Affine,
+    changes: np.ndarray,
+    steps_and_batch: tuple[int, ...],
+    gate: np.ndarray | None = None,
 ) -> np.ndarray:
     panels = packing.panels(layer)
-    spikes = empty((*x.shape[:2], len(panels.bias)), np.int8)
+    spikes = np.empty((len(panels.bias) // WORD, *steps_and_batch), np.uint64)
     fire(panels, changes, gate, spikes)
     return spikes
 
 
-def _unit(layer: Affine, x: np.ndarray) -> np.ndarray:
-    return _fire(layer, x, find_changes(x))
+def _unit(layer: Affine, spikes: np.ndarray) -> np.ndarray:
+    return _fire(layer, spike_changes(spikes), spikes.shape[1:])
 
 
 def _unpack(words: np.ndarray) -> np.ndarray:

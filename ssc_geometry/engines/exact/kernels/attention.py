@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssc_geometry.engines.exact.kernels.neuron import PANEL, kernel, step
+from ssc_geometry.engines.exact.kernels.neuron import WORD, kernel, step
 from ssc_geometry.engines.exact.kernels.simd import (
     bits,
     convert,
+    flags,
     load,
     lowest_one,
     store,
@@ -30,15 +31,15 @@ class Heads(NamedTuple):
 
 @kernel
 def attend(heads: Heads, q: np.ndarray, k: np.ndarray, v: np.ndarray, spikes: np.ndarray) -> None:
-    steps, batch, width = q.shape
-    own = np.zeros((3, steps, width), np.int8)
+    words, steps, batch = q.shape
+    own = np.zeros((3, steps, words * WORD), np.int8)
     for b in range(batch):
         for t in range(steps):
-            for n in range(0, width, PANEL):
-                at = (t * batch + b) * width + n
-                store(own, t * width + n, load(q, at, PANEL))
-                store(own, (steps + t) * width + n, load(k, at, PANEL))
-                store(own, (2 * steps + t) * width + n, load(v, at, PANEL))
+            for word in range(words):
+                at, size = (t * words + word) * WORD, steps * words * WORD
+                store(own, at, convert(flags(q[word, t, b]), np.int8))
+                store(own, size + at, convert(flags(k[word, t, b]), np.int8))
+                store(own, 2 * size + at, convert(flags(v[word, t, b]), np.int8))
         _rotate_and_fire(heads, own[0])
         _rotate_and_fire(heads, own[1])
         _mix(heads, own[0], own[1], own[2], spikes, b)
@@ -66,7 +67,7 @@ def _rotate_and_fire(heads: Heads, x: np.ndarray) -> None:
                 group = (head if corrected else dealt) * LANES
                 membrane, fired = step(load(membranes, group, LANES), turned)
                 store(membranes, group, membrane)
-                store(x, at, fired)
+                store(x, at, convert(fired, np.int8))
                 dealt = dealt + 1 if dealt + 1 < heads.number else 0
 
 
@@ -75,12 +76,12 @@ def _mix(
     heads: Heads, q: np.ndarray, k: np.ndarray, v: np.ndarray, spikes: np.ndarray, b: int
 ) -> None:
     """LIF(Q(KᵀV)/√d), visiting only the spikes of q and k. Both products are sums of integers."""
-    (steps, batch, width), size, scale = spikes.shape, heads.cos.shape[1], heads.scale
+    (steps, width), size, scale = q.shape, heads.cos.shape[1], heads.scale
     head_start = np.arange(width) // size * size
     memory = np.zeros((width, size), np.int32)
     for t in range(steps):
-        for first in range(0, width, PANEL):
-            word = bits(load(k, t * width + first, PANEL) != 0)
+        for first in range(0, width, WORD):
+            word = bits(load(k, t * width + first, WORD) != 0)
             while word:
                 n = np.uint64(first + lowest_one(word))
                 word &= word - np.uint64(1)
@@ -90,17 +91,17 @@ def _mix(
                     store(memory, at, load(memory, at, LANES) + values)
     mixed, membranes = np.zeros(width, np.int32), np.zeros(width, np.float32)
     for t in range(steps):
-        for first in range(0, width, PANEL):
-            word = bits(load(q, t * width + first, PANEL) != 0)
+        for first in range(0, width, WORD):
+            word = bits(load(q, t * width + first, WORD) != 0)
             while word:
                 n = np.uint64(first + lowest_one(word))
                 word &= word - np.uint64(1)
                 for part in range(0, size, LANES):
                     at, row = head_start[n] + part, load(memory, np.int64(n) * size + part, LANES)
                     store(mixed, at, load(mixed, at, LANES) + row)
-        for first in range(0, width, PANEL):
-            sums = load(mixed, first, PANEL)
-            membrane, fired = step(load(membranes, first, PANEL), convert(sums, np.float32) * scale)
+        for first in range(0, width, WORD):
+            sums = load(mixed, first, WORD)
+            membrane, fired = step(load(membranes, first, WORD), convert(sums, np.float32) * scale)
             store(mixed, first, sums * 0)
             store(membranes, first, membrane)
-            store(spikes, (t * batch + b) * width + first, fired)
+            spikes[first // WORD, t, b] = bits(fired)

@@ -8,82 +8,123 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssc_geometry.engines.exact.kernels.changes import Changes
-from ssc_geometry.engines.exact.kernels.neuron import PANEL, inlined, kernel, step
-from ssc_geometry.engines.exact.kernels.simd import convert, load, store, where
+from ssc_geometry.engines.exact.kernels.neuron import PANEL, WORD, inlined, kernel, step
+from ssc_geometry.engines.exact.kernels.simd import (
+    ALIGNMENT,
+    bits,
+    convert,
+    flags,
+    load,
+    prefetch,
+    store,
+    where,
+)
+
+_LINE = ALIGNMENT // 4  # The weights in a cache line.
 
 
 class Panels(NamedTuple):
     """A layer cut into panels of outputs, each small enough to stay in cache for a whole batch."""
 
-    weight: np.ndarray  # int32 [panel, input, PANEL]
+    weight: np.ndarray  # int32 [panel, row, PANEL]
     bias: np.ndarray  # int32 [outputs]
     scale: np.ndarray  # float32 [outputs]
 
 
 @inlined
-def _add_row(sums: Any, panel: np.ndarray, changes: Changes, entry: Any) -> tuple[Any, Any]:
-    """The sums with the row that starts at `entry` added, and where the next row starts."""
-    offsets, amounts = changes
-    while amounts[entry]:
-        sums = sums + load(panel, offsets[entry], PANEL) * amounts[entry]
-        entry += np.uint64(1)
+def _add_list(sums: Any, panel: np.ndarray, changes: np.ndarray, entry: Any) -> tuple[Any, Any]:
+    """The sums with the list that starts at `entry` added, and where the next list starts.
+
+    A loop that looks for the list's end mispredicts once. One over a known length would be
+    unrolled by the compiler, and mispredict twice.
+    """
+    while changes[entry]:
+        sums = sums + load(panel, changes[entry], PANEL)
+        sums = sums + load(panel, changes[entry + np.uint64(1)], PANEL)
+        entry += np.uint64(2)
     return sums, entry + np.uint64(1)
 
 
+@inlined
+def _of_panel(spikes: np.ndarray, first: int) -> np.ndarray:
+    """uint32 [T·B]: the half of each word that belongs to the panel of the channel `first`."""
+    return spikes[first // WORD].reshape(-1).view(np.uint32)[first % WORD // PANEL :: 2]
+
+
 @kernel
-def fire(layer: Panels, changes: Changes, gate: np.ndarray | None, spikes: np.ndarray) -> None:
-    """spikes = LIF(currents), or LIF(currents · gate) for a gate of zeros and ones."""
-    steps, batch, width = spikes.shape
-    for first in range(0, width, PANEL):
-        panel = layer.weight[first // PANEL]
+def fire(layer: Panels, changes: np.ndarray, gate: np.ndarray | None, spikes: np.ndarray) -> None:
+    """spikes = LIF(currents), or LIF(currents · gate) for a gate of spikes."""
+    words, steps, batch = spikes.shape
+    for first in range(0, words * WORD, PANEL):
+        panel, own = layer.weight[first // PANEL], _of_panel(spikes, first)
+        if gate is not None:
+            own_gate = _of_panel(gate, first)
         bias, scale = load(layer.bias, first, PANEL), load(layer.scale, first, PANEL)
         membranes, entry = np.zeros((batch, PANEL), np.float32), np.uint64(0)
+        if len(changes) > len(panel):  # Most rows will be needed, and memory is quickest in order.
+            for position in range(0, panel.size, _LINE):
+                prefetch(panel, position)
         for t in range(steps):
-            anchor, entry = _add_row(bias, panel, changes, entry)
-            for b in range(batch):
-                at = (t * batch + b) * width + first
-                sums, entry = _add_row(anchor, panel, changes, entry)
+            anchor, entry = _add_list(bias, panel, changes, entry)
+            for _ in range(batch):
+                b = changes[entry]
+                at = np.uint64(t * batch + b)
+                sums, entry = _add_list(anchor, panel, changes, entry + np.uint64(1))
                 current = convert(sums, np.float32) * scale
                 if gate is not None:
-                    current = where(load(gate, at, PANEL) != 0, current, 0)
+                    current = where(flags(own_gate[at]), current, 0)
                 membrane, fired = step(load(membranes, b * PANEL, PANEL), current)
                 store(membranes, b * PANEL, membrane)
-                store(spikes, at, fired)
+                own[at] = bits(fired)
 
 
 @kernel
-def charge(layer: Panels, changes: Changes, currents: np.ndarray) -> None:
+def charge(layer: Panels, changes: np.ndarray, currents: np.ndarray) -> None:
     """The currents themselves, for a layer that has no neurons."""
     steps, batch, width = currents.shape
     for first in range(0, width, PANEL):
         panel, scale = layer.weight[first // PANEL], load(layer.scale, first, PANEL)
         bias, entry = load(layer.bias, first, PANEL), np.uint64(0)
         for t in range(steps):
-            anchor, entry = _add_row(bias, panel, changes, entry)
-            for b in range(batch):
-                sums, entry = _add_row(anchor, panel, changes, entry)
+            anchor, entry = _add_list(bias, panel, changes, entry)
+            for _ in range(batch):
+                b = changes[entry]
+                sums, entry = _add_list(anchor, panel, changes, entry + np.uint64(1))
                 store(currents, (t * batch + b) * width + first, convert(sums, np.float32) * scale)
 
 
 @kernel
 def fire_depthwise(layer: Panels, x: np.ndarray, spikes: np.ndarray) -> None:
     """Each channel's own convolution over time. Its inputs are spikes, so a tap adds or not."""
-    (steps, batch, width), taps = x.shape, layer.weight.shape[1]
-    window = np.zeros((steps + taps - 1, PANEL), np.int8)
+    (words, steps, batch), taps = x.shape, layer.weight.shape[1]
+    window = np.zeros((steps + taps - 1, PANEL), np.int32)  # All bits are set for a spike.
     rest = np.zeros(PANEL, np.float32)
-    for first in range(0, width, PANEL):
+    for first in range(0, words * WORD, PANEL):
         panel = layer.weight[first // PANEL]
+        inputs, own = _of_panel(x, first), _of_panel(spikes, first)
         bias, scale = load(layer.bias, first, PANEL), load(layer.scale, first, PANEL)
         for b in range(batch):
             for t in range(steps):
-                row = load(x, (t * batch + b) * width + first, PANEL)
-                store(window, (t + taps // 2) * PANEL, row)
+                spiked = convert(flags(inputs[t * batch + b]), np.int32)
+                store(window, (t + taps // 2) * PANEL, spiked * -1)
             membrane = load(rest, 0, PANEL)
             for t in range(steps):
                 sums = bias
                 for tap in range(taps):
-                    spiked = load(window, (t + tap) * PANEL, PANEL) != 0
-                    sums = where(spiked, sums + load(panel, tap * PANEL, PANEL), sums)
+                    mask = load(window, (t + tap) * PANEL, PANEL)
+                    sums = sums + (load(panel, tap * PANEL, PANEL) & mask)
                 membrane, fired = step(membrane, convert(sums, np.float32) * scale)
-                store(spikes, (t * batch + b) * width + first, fired)
+                own[t * batch + b] = bits(fired)
+
+
+@kernel
+def as_bytes(spikes: np.ndarray) -> np.ndarray:
+    """Spikes as the residual stream takes them: int8 [T,B,N]."""
+    words, steps, batch = spikes.shape
+    x = np.empty((steps, batch, words * WORD), np.int8)
+    for t in range(steps):
+        for b in range(batch):
+            for word in range(words):
+                at = ((t * batch + b) * words + word) * WORD
+                store(x, at, convert(flags(spikes[word, t, b]), np.int8))
+    return x

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from ssc_geometry.engines.exact.kernels.simd import convert, where
+from ssc_geometry.engines.exact.kernels.simd import where
 
-PANEL = 64  # Kernels take channels this many at a time, so widths are padded with silent ones.
+WORD = 64  # Spikes are bits, uint64 [N/WORD,T,B], so widths are padded with silent channels.
+PANEL = 32  # Outputs summed at a time. With more, the rows in use outgrow the first-level cache.
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(inline="always")
@@ -20,7 +21,7 @@ _TRICKLE = np.float32(2.0**-120)
 
 @inlined
 def step(membrane: Any, current: Any) -> tuple[Any, Any]:
-    """The next membranes, and the spikes as int8."""
+    """The next membranes, and the spikes as flags."""
     charged = membrane * 0.5 + (current + _TRICKLE)
-    quiet = charged < 1
-    return where(quiet, charged, 0), convert(charged >= 1, np.int8)
+    fired = charged >= 1
+    return where(fired, 0, charged), fired

@@ -1,9 +1,12 @@
 """What is recorded of a run: the summed softmax, and the sums behind the trace metrics."""
 
+from typing import Any
+
 import numpy as np
 
 from ssc_geometry.engines.exact.definition import LOWEST_LOGIT, SQUARINGS, TAYLOR, UNIT
-from ssc_geometry.engines.exact.kernels.neuron import kernel
+from ssc_geometry.engines.exact.kernels.neuron import WORD, inlined, kernel
+from ssc_geometry.engines.exact.kernels.simd import bits, convert, count_ones, lane_sum, load
 
 
 @kernel
@@ -54,14 +57,22 @@ def trace_sums(outputs: np.ndarray, clean: np.ndarray) -> np.ndarray:
     sums = np.zeros((batch, 5), np.int64)
     for t in range(steps):
         for b in range(batch):
-            absolute = squared = signed = energy = flips = np.int32(0)
-            for n in range(width):
-                a, c = np.int32(outputs[t, b, n]), np.int32(clean[t, 0, n])
-                absolute = np.int32(absolute + abs(a - c))
-                squared = np.int32(squared + (a - c) * (a - c))
-                signed = np.int32(signed + a - c)
-                energy = np.int32(energy + a * a)
-                flips = np.int32(flips + ((a > 0) != (c > 0)))
+            absolute = squared = signed = energy = flips = 0
+            for n in range(0, width, WORD):
+                a = load(outputs, (t * batch + b) * width + n, WORD)
+                c = load(clean, t * width + n, WORD)
+                distance = abs(a - c)
+                absolute += lane_sum(distance)
+                squared += _sum_of_squares(distance)
+                signed += lane_sum(a) - lane_sum(c)
+                energy += _sum_of_squares(a)
+                flips += count_ones(bits(a != 0) ^ bits(c != 0))
             for i, value in enumerate((absolute, squared, signed, energy, flips)):
                 sums[b, i] += value
     return sums
+
+
+@inlined
+def _sum_of_squares(vector: Any) -> int:
+    wide = convert(vector, np.int32)
+    return lane_sum(wide * wide)

@@ -1,8 +1,8 @@
 """Vector values for numba, which LLVM maps onto whatever registers the processor has.
 
 A vector is loaded from a C-contiguous array at a flat position, with no bounds check. Vectors
-take `+ - *` and `< >= !=`, with each other or with a number on the right. No operation
-carries a fast-math flag, so LLVM may neither reorder nor fuse floating-point arithmetic.
+take `+ - * &` and `< >= !=`, with each other or with a number on the right, and `abs`. No
+operation carries a fast-math flag, so LLVM may neither reorder nor fuse floating-point arithmetic.
 """
 
 import math
@@ -93,6 +93,21 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Ask for the cache line of a flat position, without waiting for it."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = _address(context, builder, array, values[0], values[1], ir.IntType(8))
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, second_level, of_data = number(0), number(2), number(1)
+        builder.call(function, [address, to_read, second_level, of_data])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """Flags to 0 and 1; integers to wider ones or to the nearest floats; floats toward zero."""
     result = Vector(dtype.dtype, vector.lanes)
@@ -108,13 +123,15 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def where(_: Any, flags: Any, chosen: Any, other: Any) -> Any:
-    """As in NumPy. `other` may be a number."""
+    """As in NumPy. One of `chosen` and `other` may be a number."""
+    result = chosen if isinstance(chosen, Vector) else other
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        otherwise = _as_vector(context, builder, values[2], other, chosen)
-        return builder.select(values[0], values[1], otherwise)
+        first = _as_vector(context, builder, values[1], chosen, result)
+        second = _as_vector(context, builder, values[2], other, result)
+        return builder.select(values[0], first, second)
 
-    return chosen(flags, chosen, other), generate
+    return result(flags, chosen, other), generate
 
 
 @intrinsic
@@ -127,12 +144,39 @@ def swap_pairs(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def bits(_: Any, flags: Any) -> Any:
-    """64 flags as one word, the first in its lowest bit."""
+    """32 or 64 flags as one unsigned integer, the first in its lowest bit."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], ir.IntType(64))
+        return builder.bitcast(values[0], ir.IntType(flags.lanes))
 
-    return types.uint64(flags), generate
+    return types.Integer.from_bitwidth(flags.lanes, signed=False)(flags), generate
+
+
+@intrinsic
+def flags(_: Any, word: Any) -> Any:
+    """The inverse of `bits`."""
+    result = Vector(types.boolean, word.bitwidth)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(word), generate
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    """The sum of integers that are not negative. It must fit in an int32."""
+    wide = ir.VectorType(ir.IntType(32), vector.lanes)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        add_up = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(wide.element, [wide]),
+            f"llvm.vector.reduce.add.v{vector.lanes}i32",
+        )
+        return builder.call(add_up, [builder.zext(values[0], wide)])
+
+    return types.int32(vector), generate
 
 
 @intrinsic
@@ -145,10 +189,10 @@ def count_ones(_: Any, word: Any) -> Any:
 
 @intrinsic
 def lowest_one(_: Any, word: Any) -> Any:
-    """The position of the lowest set bit of a word that is not zero."""
+    """The position of the lowest set bit of a word, or 64 if it has none."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.cttz(values[0], cgutils.true_bit)
+        return builder.cttz(values[0], cgutils.false_bit)
 
     return types.int64(types.uint64), generate
 
@@ -174,7 +218,15 @@ def _define(operation: Any, name: str, comparison: bool) -> None:
         return implementation if isinstance(left, Vector) else None
 
 
-for _name in ("add", "sub", "mul"):
+@overload(abs)
+def _magnitude(vector: Any) -> Any:
+    def implementation(vector: Any) -> Any:
+        return where(vector < 0, vector * -1, vector)
+
+    return implementation if isinstance(vector, Vector) else None
+
+
+for _name in ("add", "sub", "mul", "and_"):
     _define(getattr(operator, _name), _name, comparison=False)
 for _operation, _symbol in ((operator.lt, "<"), (operator.ge, ">="), (operator.ne, "!=")):
     _define(_operation, _symbol, comparison=True)

@@ -1,0 +1,130 @@
+"""Several models on the same sources, each with a study for every seed or checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+
+from ssc_geometry.analysis import statistics
+from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.analysis.robustness import Standing
+from ssc_geometry.analysis.statistics import FEWEST_SOURCES, NO_INTERVAL, Interval
+
+MOVES = ("moves_lower", "moves_upper")
+JITTER = "jitter_ms_"
+_SEED, _REPETITIONS = 20_261_226, 4_000
+
+# By measure and model: an array [study, source]. Within a measure all have the same sources.
+Measures = dict[str, dict[str, np.ndarray]]
+
+
+def measures_of(models: Mapping[str, Sequence[Findings]]) -> Measures:
+    """A model has a measure if all of its studies have it, on the sources that all of them have."""
+    by_model = {name: [_by_source(study) for study in studies] for name, studies in models.items()}
+    names = dict.fromkeys(key for studies in by_model.values() for key in studies[0])
+    measures = {}
+    for measure in sorted(names, key=jitter_of):
+        having = {
+            name: [study[measure] for study in studies]
+            for name, studies in by_model.items()
+            if all(measure in study for study in studies)
+        }
+        indices = [values.index.to_numpy() for studies in having.values() for values in studies]
+        if indices and len(shared := np.sort(reduce(np.intersect1d, indices))):
+            measures[measure] = {
+                name: np.stack([values.loc[shared].to_numpy(float) for values in studies])
+                for name, studies in having.items()
+            }
+    return measures
+
+
+def jitter_of(measure: str) -> float:
+    """In milliseconds; -1 for the other measures, which come first."""
+    return float(measure.removeprefix(JITTER)) if measure.startswith(JITTER) else -1
+
+
+def _by_source(findings: Findings) -> dict[str, pd.Series]:
+    study, rows = findings.study, findings.standings.set_index("source_index")
+    values = {
+        "clean_accuracy": rows["clean_correct"],
+        "robust_accuracy": rows["standing"] == Standing.ROBUST,
+    }
+    if study.has("attacks"):
+        attacks = study.table("attacks", ["source_index", "lower", "upper"]).set_index(
+            "source_index"
+        )
+        values["moves_lower"] = attacks["lower"].astype(float).fillna(np.inf)
+        values["moves_upper"] = attacks["upper"].astype(float).fillna(np.inf)
+    if study.has("jitter"):
+        draws = study.table("jitter", ["source_index", "jitter_ms", "prediction"])
+        right = draws["prediction"] == draws["source_index"].map(rows["label"])
+        for level, chosen in right.groupby(draws["jitter_ms"]):
+            values[f"{JITTER}{level:g}"] = chosen.groupby(draws["source_index"]).mean()
+    return values
+
+
+def of_each_study(measure: str, values: np.ndarray) -> np.ndarray:
+    """Over the last axis, the sources. Moves take the median, since some may be unbounded."""
+    if measure in MOVES:
+        return np.quantile(values, 0.5, axis=-1, method="inverted_cdf")
+    return values.mean(axis=-1)
+
+
+def estimates(measures: Measures) -> pd.DataFrame:
+    """A row for each measure and model: its mean over studies, their spread, and an interval."""
+    rows = []
+    for measure, models in measures.items():
+        for model, values in models.items():
+            each, sources = of_each_study(measure, values), values.shape[1]
+            if measure in MOVES:
+                low, high = _interval(_resampled(measure, values), sources)
+            else:  # Unlike a bootstrap, this keeps a width where every source is right.
+                low, high = statistics.binomial_interval(values.mean(axis=0).sum(), sources)
+            has_spread = len(each) > 1 and np.isfinite(each).all()
+            rows.append(
+                {
+                    "model": model,
+                    "measure": measure,
+                    "studies": len(each),
+                    "sources": sources,
+                    "mean": each.mean(),
+                    "sd": each.std(ddof=1) if has_spread else np.nan,
+                    "least": each.min(),
+                    "most": each.max(),
+                    "low": low,
+                    "high": high,
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def differences(measures: Measures, baseline: str) -> pd.DataFrame:
+    """Each other model minus the baseline. The same resampled sources serve both."""
+    rows = []
+    for measure, models in measures.items():
+        if baseline not in models:
+            continue
+        sources, base = models[baseline].shape[1], _resampled(measure, models[baseline])
+        for model in [name for name in models if name != baseline]:
+            own, other = (of_each_study(measure, models[n]).mean() for n in (model, baseline))
+            if np.isfinite([own, other]).all():
+                with np.errstate(invalid="ignore"):  # A resampled median can be unbounded in both.
+                    interval = _interval(_resampled(measure, models[model]) - base, sources)
+                rows.append((model, baseline, measure, sources, own - other, *interval))
+    columns = ["model", "baseline", "measure", "sources", "difference", "low", "high"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _resampled(measure: str, values: np.ndarray) -> np.ndarray:
+    """The seed is fixed, so every model gets the same draws of sources."""
+    sources = values.shape[1]
+    picks = statistics.draws(np.random.default_rng(_SEED), sources, sources, _REPETITIONS)
+    return np.concatenate([of_each_study(measure, values[:, rows]).mean(axis=0) for rows in picks])
+
+
+def _interval(replicates: np.ndarray, sources: int) -> Interval:
+    if sources < FEWEST_SOURCES:
+        return NO_INTERVAL
+    low, high = np.quantile(replicates, [0.025, 0.975], method="inverted_cdf")
+    return float(low), float(high)

@@ -1,0 +1,135 @@
+"""Record one run of an unchanged model into a graph, and prove the graph on that run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.graph.capture.names import ENTRY_SHIFT, constant_values
+from ssc_geometry.graph.capture.recorder import Recorder
+from ssc_geometry.graph.capture.rolling import Rolled
+from ssc_geometry.graph.capture.tape import Tape
+from ssc_geometry.graph.definition import Definition
+from ssc_geometry.graph.nodes import Boundary, CaptureError, Graph
+from ssc_geometry.graph.ranges import with_integer_sums
+from ssc_geometry.models.taps import tapped
+
+SCORE_TOLERANCE = 1e-3  # Of the largest score.
+_DISPUTED_SHARE = 1e-5  # Rounding decides about one spike in ten million.
+_DISPUTED_ANYWAY = 1
+
+
+@dataclass(eq=False)
+class _Tap:
+    """What a boundary's module has put out so far."""
+
+    position: int
+    size: int = 0
+    constant_energy: float = 0.0
+    entries: set[int] = field(default_factory=set)
+
+
+def capture(
+    scores_of: Callable[[Tensor], Tensor],
+    batch: Tensor,
+    module: nn.Module | None = None,
+    boundaries: Sequence[str] = (),
+    prove: bool = True,
+) -> Graph:
+    """The graph of `scores_of`, for inputs of the shape of `batch`, which is [1, horizon, ...].
+
+    `boundaries` are named parts of `module`. Raises CaptureError if there is no graph to trust.
+    """
+    if batch.dtype != torch.float32:
+        raise CaptureError(f"computes in {str(batch.dtype).removeprefix('torch.')}, not float32")
+    counts = batch.flatten(2).cpu().numpy().copy()
+    tape = Tape(*counts.shape[1:])
+    recorder = Recorder(tape)
+    taps = {name: _Tap(position) for position, name in enumerate(boundaries)}
+    with tapped(
+        nn.Module() if module is None else module,
+        taps,
+        lambda name, out: _mark(recorder, taps[name], out),
+    ):
+        scores = recorder.run(scores_of, batch.clone())
+    if silent := [name for name, tap in taps.items() if not tap.size and not recorder.refusal]:
+        raise InputError(f"The module {silent[0]} outputs no tensor during a forward pass.")
+    names = recorder.shadows.names(scores).ravel()
+    recorder.shadows.forget()  # The model may keep its last tensors.
+    if reason := recorder.refusal or recorder.opaque_reason(names):
+        raise CaptureError(reason)
+    tapped_entries = [entry for tap in taps.values() for entry in tap.entries]
+    rolled = Rolled(tape, tape.operand(names, names.size), tapped_entries)
+    described = (Boundary(name, tap.size, tap.constant_energy) for name, tap in taps.items())
+    try:
+        graph = with_integer_sums(Graph(tuple(rolled.nodes), tape.horizon, tuple(described)))
+        decisions = {
+            (rolled.node_of_entry[entry], tape.entries[entry].step): decided
+            for entry, decided in tape.decisions.items()
+            if entry in rolled.node_of_entry
+        }
+        if prove:
+            _prove(graph, counts, decisions, scores.detach().cpu().numpy().reshape(1, -1))
+    except (InputError, CheckError) as error:
+        raise CaptureError("has values that are too large for exact sums") from error
+    return graph
+
+
+def scores_agree(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For each row, whether two evaluations differ by no more than rounding."""
+    scale = np.abs(expected).max(-1, keepdims=True, initial=0, where=np.isfinite(expected))
+    return np.isclose(found, expected, 0, SCORE_TOLERANCE * scale, equal_nan=True).all(-1)
+
+
+def _mark(recorder: Recorder, tap: _Tap, output: Tensor) -> Tensor | None:
+    """A copy of a module's output, so that replacing it leaves the module's own state alone."""
+    copy = output.clone()
+    if recorder.refusal:
+        return None
+    with recorder.working():
+        names = recorder.shadows.names(output)
+        if reason := recorder.opaque_reason(names):
+            recorder.refusal = reason
+            return None
+        marked = recorder.tape.elementwise("copy", names, details=tap)
+        recorder.shadows.assign(copy, marked)
+        constants = constant_values(marked[marked < 0]).astype(np.float64)
+        tap.size += marked.size
+        tap.constant_energy += float(np.square(constants).sum())
+        tap.entries.update(np.unique(marked[marked >= 0] >> ENTRY_SHIFT).tolist())
+    return copy
+
+
+def _prove(
+    graph: Graph,
+    counts: np.ndarray,
+    decisions: dict[tuple[int, int], np.ndarray],
+    expected: np.ndarray,
+) -> None:
+    """Run the graph on the recorded input, but let the model's own spikes stand.
+
+    A spike that rounding has flipped then changes nothing after it. So the scores must agree
+    closely however chaotic the network is, and almost no spike may be in dispute.
+    """
+    disputed = 0
+
+    def follow_the_model(number: int, step: int, value: Tensor) -> Tensor:
+        nonlocal disputed
+        if (number, step) not in decisions:
+            return value
+        decided = torch.from_numpy(decisions[number, step].astype(np.float32))[None]
+        disputed += int((decided != value).sum())
+        return decided
+
+    found = Definition(graph).scores(counts, follow_the_model)
+    total = sum(decided.size for decided in decisions.values())
+    if disputed > _DISPUTED_ANYWAY + _DISPUTED_SHARE * total:
+        raise CaptureError(
+            f"decides {disputed:,} of {total:,} spikes otherwise than its graph does, as happens "
+            "when membranes often land exactly on their threshold"
+        )
+    if not scores_agree(found, expected).all():
+        raise CaptureError("gives other scores than the graph that was recorded from it")

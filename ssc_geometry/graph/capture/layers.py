@@ -1,0 +1,262 @@
+"""torch's operations that combine elements: products, convolutions, pooling, norms, reductions.
+
+As in `formulas`, arguments come in the order of the schema. Only an operation's first result is
+described; further ones, such as the positions of maxima, are opaque.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ssc_geometry.graph.capture.formulas import scaled
+from ssc_geometry.graph.capture.names import ZERO, constant
+from ssc_geometry.graph.capture.sums import Window
+from ssc_geometry.graph.capture.symbols import NoExactForm, Symbol
+
+_MOST_PRODUCTS = 2**22  # In a product of two activations, each of which becomes an element.
+
+
+def _batched_product(a: Symbol, b: Symbol, bias: Any = 0) -> Symbol:
+    """[group, m, k] @ [group, k, n], where one side is usually a layer's weights."""
+    left, right = (x.shape if len(x.shape) == 3 else (1, *x.shape) for x in (a, b))
+    if a.varies and b.varies:
+        if math.prod(left) * right[2] > _MOST_PRODUCTS:
+            raise NoExactForm("on two large activations, as attention does")
+        rows = a.named(a.names.reshape(left)[..., None])
+        return (rows * b.named(b.names.reshape(right)[:, None])).reduce("add", 2)
+    if b.varies:  # (a @ b)ᵀ = bᵀ @ aᵀ
+        sums = _linear(b, b.names.reshape(right).mT, a.values.reshape(left).mT, 0)
+        return b.named(sums.mT)
+    return a.named(_linear(a, a.names.reshape(left), b.values.reshape(right), bias))
+
+
+def _linear(owner: Symbol, names: np.ndarray, weight: np.ndarray, bias: Any) -> np.ndarray:
+    groups, rows, terms = names.shape
+    if groups > 1 and (weight == weight[:1]).all():  # `matmul` spreads one matrix over a batch.
+        return _linear(owner, names.reshape(1, -1, terms), weight[:1], bias).reshape(
+            groups, rows, -1
+        )
+    biases = np.broadcast_to(np.float32(bias), (groups, weight.shape[2]))
+    return owner.context.sums.linear(names.swapaxes(0, 1), weight, biases).swapaxes(0, 1)
+
+
+def _addmm(addend: Symbol, a: Symbol, b: Symbol, beta: float, alpha: float) -> Symbol:
+    is_bias = not addend.varies and addend.shape in ((b.shape[-1],), (1, b.shape[-1]))
+    if is_bias and beta == alpha == 1 and not b.varies:
+        return _batched_product(a, b, addend.values)
+    product = _batched_product(a, b)
+    product = a.named(product.names.reshape(*a.shape[:-1], b.shape[-1]))
+    return scaled(product, alpha) + scaled(addend, beta) if beta else scaled(product, alpha)
+
+
+def _mv(matrix: Symbol, vector: Symbol) -> Symbol:
+    if matrix.varies:
+        return (matrix * vector).reduce("add", -1)
+    return vector.named(_linear(vector, vector.names[None, None], matrix.values.T[None], 0))
+
+
+def _convolution(
+    x: Symbol,
+    kernel: Symbol,
+    bias: Symbol | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    _output_padding: Sequence[int],
+    groups: int,
+) -> Symbol:
+    if transposed:
+        raise NoExactForm("transposed")
+    window = _window(kernel.shape[2:], stride, padding, dilation, len(kernel.shape) - 2)
+    biases = np.zeros(kernel.shape[0], np.float32) if bias is None else bias.values
+    return x.named(x.context.sums.convolution(x.names, kernel.values, biases, window, groups))
+
+
+def _window(size: Any, stride: Any, padding: Any, dilation: Any, axes: int) -> Window:
+    def each_axis(values: Any) -> tuple[int, ...]:
+        return tuple(np.broadcast_to(values, axes).tolist())
+
+    both_sides = tuple((width, width) for width in each_axis(padding))
+    return Window(each_axis(size), each_axis(stride or size), each_axis(dilation), both_sides)
+
+
+def _covering(window: Window, shape: Sequence[int], ceil_mode: bool) -> Window:
+    """With `ceil_mode`, a last window may reach past the padding, if it starts in the input."""
+    padding = []
+    lengths = shape[-len(window.size) :]
+    for length, extent, stride, (pad, _) in zip(
+        lengths, window.extents, window.stride, window.padding, strict=True
+    ):
+        missing = -(length + 2 * pad - extent) % stride
+        starts_inside = length + 2 * pad + missing - extent < length + pad
+        padding.append((pad, pad + missing if ceil_mode and starts_inside else pad))
+    return Window(window.size, window.stride, window.dilation, tuple(padding))
+
+
+def _pool_windows(array: np.ndarray, window: Window, fill: Any) -> np.ndarray:
+    windows = window.slide(array, fill)
+    return windows.reshape(*windows.shape[: array.ndim], -1)
+
+
+def _max_pool(
+    axes: int, x: Symbol, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Symbol:
+    window = _covering(_window(size, stride, padding, dilation, axes), x.shape, ceil_mode)
+    nothing = constant(-math.inf)
+    windows = _pool_windows(x.names, window, nothing)
+    # A term may as well count twice, and then no padding is left to compute.
+    windows = np.where(windows == nothing, windows.max(-1, keepdims=True), windows)
+    return x.named(windows).reduce("max", -1)
+
+
+def _average_pool(
+    axes: int,
+    x: Symbol,
+    size: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: Any,
+) -> Symbol:
+    padded = _window(size, stride, padding, 1, axes)
+    window = _covering(padded, x.shape, ceil_mode)
+    total = x.named(_pool_windows(x.names, window, ZERO)).reduce("add", -1)
+    if divisor is None:
+        counted = np.pad(
+            np.ones(x.shape[-axes:]), padded.padding, constant_values=count_include_pad
+        )
+        beyond = tuple((0, after - before) for before, after in window.padding)
+        unpadded = Window(window.size, window.stride, window.dilation, beyond)
+        divisor = _pool_windows(counted, unpadded, 0).sum(-1, keepdims=True)
+    return total if np.all(divisor == 1) else total / divisor
+
+
+def _adaptive_pool(operation: str, x: Symbol, output_size: Sequence[int]) -> Symbol:
+    size, rest = np.divmod(x.shape[-len(output_size) :], output_size)
+    if rest.any():
+        raise NoExactForm("to a size that does not divide its input's")
+    windows = x.named(_pool_windows(x.names, _window(size, size.tolist(), 0, 1, len(size)), ZERO))
+    return windows.mean(-1) if operation == "mean" else windows.reduce(operation, -1)
+
+
+def _batch_norm(
+    x: Symbol, gain: Any, shift: Any, mean: Any, variance: Any, training: bool, _: float, eps: float
+) -> Symbol:
+    def by_channel(parameter: Symbol | None, default: float) -> np.ndarray:
+        values = np.float32(default) if parameter is None else parameter.values
+        return np.reshape(values, [-1] + [1] * (len(x.shape) - 2))
+
+    if training:
+        normal = _standardised(x, [0, *range(2, len(x.shape))], eps)
+        return normal * by_channel(gain, 1) + by_channel(shift, 0)
+    slope = by_channel(gain, 1) * (1 / np.sqrt(by_channel(variance, 1) + np.float32(eps)))
+    return x * slope + (by_channel(shift, 0) - by_channel(mean, 0) * slope)
+
+
+def _standardised(x: Symbol, axes: Sequence[int], eps: float) -> Symbol:
+    centred = x - x.mean(axes)
+    return centred * (1 / ((centred * centred).mean(axes) + eps).apply("sqrt"))
+
+
+def _layer_norm(x: Symbol, shape: Sequence[int], gain: Any, shift: Any, eps: float) -> Symbol:
+    normal = _standardised(x, range(-len(shape), 0), eps)
+    normal = normal if gain is None else normal * gain
+    return normal if shift is None else normal + shift
+
+
+def _group_norm(
+    x: Symbol, gain: Any, shift: Any, rows: int, channels: int, _: int, groups: int, eps: float
+) -> Symbol:
+    grouped = _standardised(x.named(x.names.reshape(rows, groups, -1)), [2], eps)
+    normal = x.named(grouped.names.reshape(rows, channels, -1))
+    normal = normal if gain is None else normal * gain.values[:, None]
+    return normal if shift is None else normal + shift.values[:, None]
+
+
+def _softmax(x: Symbol, axis: int, _half_to_float: Any = None) -> Symbol:
+    powers = (x - x.reduce("max", axis)).apply("exp")
+    return powers / powers.reduce("add", axis)
+
+
+def _log_softmax(x: Symbol, axis: int, _half_to_float: bool) -> Symbol:
+    shifted = x - x.reduce("max", axis)
+    return shifted - shifted.apply("exp").reduce("add", axis).apply("log")
+
+
+def _logsumexp(x: Symbol, axes: Sequence[int], _keepdim: bool) -> Symbol:
+    top = x.reduce("max", axes)
+    return (x - top).apply("exp").reduce("add", axes).apply("log") + top
+
+
+def _variance(x: Symbol, axes: Any, correction: float | None, _keepdim: bool) -> Symbol:
+    centred = x - x.mean(axes)
+    total = (centred * centred).reduce("add", axes)
+    terms = math.prod(x.shape) / math.prod(total.shape)
+    return total / (terms - (1 if correction is None else correction))
+
+
+def _norm(x: Symbol, order: float, axes: Any, *_: Any) -> Symbol:
+    if order not in (1, 2):
+        raise NoExactForm(f"of the order {order}")
+    if order == 1:
+        return x.apply("abs").reduce("add", axes)
+    return (x * x).reduce("add", axes).apply("sqrt")
+
+
+def _running(operation: str, x: Symbol, axis: int, *_: Any) -> Symbol:
+    terms = [x.named(names) for names in np.moveaxis(x.names, axis, 0)]
+    running: Any = {"add": 0, "mul": 1, "max": -math.inf}[operation]
+    results = []
+    for term in terms:
+        running = x.apply(operation, term, running)
+        results.append(running.names)
+    return x.named(np.stack(results, axis))
+
+
+def _reduction(operation: str) -> Callable[..., Symbol]:
+    def reduce(x: Symbol, axes: Any = None, *_: Any) -> Symbol:
+        if isinstance(axes, Symbol):  # max(x, y)
+            return x.apply(operation, x, axes)
+        return x.reduce(operation, axes)
+
+    return reduce
+
+
+LAYERS: dict[str, Callable[..., Symbol]] = {
+    "mm": _batched_product,
+    "bmm": _batched_product,
+    "addmm": _addmm,
+    "_sparse_addmm": _addmm,
+    "baddbmm": _addmm,
+    "mv": _mv,
+    "dot": lambda a, b: (a * b).reduce("add", 0),
+    "convolution": _convolution,
+    "_convolution": lambda *arguments: _convolution(*arguments[:9]),
+    **{f"max_pool{n}d_with_indices": partial(_max_pool, n) for n in (2, 3)},
+    **{f"avg_pool{n}d": partial(_average_pool, n) for n in (2, 3)},
+    **{f"_adaptive_avg_pool{n}d": partial(_adaptive_pool, "mean") for n in (2, 3)},
+    **{f"adaptive_max_pool{n}d": partial(_adaptive_pool, "max") for n in (2, 3)},
+    "native_batch_norm": _batch_norm,
+    "cudnn_batch_norm": _batch_norm,
+    "native_layer_norm": _layer_norm,
+    "native_group_norm": _group_norm,
+    "_softmax": _softmax,
+    "_log_softmax": _log_softmax,
+    "logsumexp": _logsumexp,
+    "sum": _reduction("add"),
+    "mean": lambda x, axes=None, *_: x.mean(axes),
+    **{name: _reduction(name[-3:]) for name in ("max", "amax", "min", "amin")},
+    "any": lambda x, axes=None, *_: x.differs(0).reduce("max", axes),
+    "all": lambda x, axes=None, *_: x.differs(0).reduce("min", axes),
+    "var": _variance,
+    "std": lambda *arguments: _variance(*arguments).apply("sqrt"),
+    "linalg_vector_norm": _norm,
+    "cumsum": partial(_running, "add"),
+    "cumprod": partial(_running, "mul"),
+    "cummax": partial(_running, "max"),
+}

@@ -1,0 +1,160 @@
+"""From one call of a torch operation to the names of its result."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ssc_geometry.graph.capture.formulas import ELEMENTWISE
+from ssc_geometry.graph.capture.layers import LAYERS
+from ssc_geometry.graph.capture.names import constant
+from ssc_geometry.graph.capture.shadows import Shadows
+from ssc_geometry.graph.capture.symbols import Context, NoExactForm, Symbol
+
+# Their results depend on a tensor's shape at most.
+_IGNORING_VALUES = {
+    *(f"{kind}_like" for kind in ("zeros", "ones", "full", "empty", "rand", "randn", "randint")),
+    *(f"new_{kind}" for kind in ("zeros", "ones", "full", "empty", "empty_strided")),
+    *("zero", "uniform", "is_same_size"),
+}
+# They only move the elements of these arguments around.
+_MOVING = {
+    *("cat", "stack", "repeat", "roll", "flip", "pixel_shuffle"),
+    *("index", "index_select", "gather", "index_put", "index_copy", "index_fill", "fill"),
+    *("slice_scatter", "select_scatter", "constant_pad_nd", "pixel_unshuffle", "channel_shuffle"),
+    *(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)),
+}
+_MOVED_ARGUMENTS = {"self", "tensors", "src", "source", "values", "value"}
+_COPYING = {"clone": "self", "_to_copy": "self", "copy": "src"}
+_WHOLE_TYPES = (torch.int32, torch.int64)
+
+
+@dataclass(frozen=True)
+class _Schema:
+    name: str  # Without the underscore of an operation in place.
+    defaults: dict[str, Any]  # Every argument, in order.
+    written: tuple[str, ...]
+    is_view: bool
+
+
+class Call:
+    def __init__(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        schema = _schema(func)
+        self.func, self.name, self.is_view = func, schema.name, schema.is_view
+        self.arguments = schema.defaults | dict(zip(schema.defaults, args, strict=False)) | kwargs
+        self.tensors = _tensors_among(self.arguments.values())
+        self.written = _tensors_among(self.arguments[name] for name in schema.written)
+        self.outs = [name for name in schema.written if name != "self"]
+
+    @property
+    def ignores_values(self) -> bool:
+        return self.name in _IGNORING_VALUES
+
+    def shapes_by(self, shadows: Shadows) -> bool:
+        """Whether the shape of its result depends on the input."""
+        if self.name == "index":
+            indices = _tensors_among([self.arguments["indices"]])
+            return any(
+                index.dtype not in _WHOLE_TYPES and shadows.varies(index) for index in indices
+            )
+        return torch.Tag.dynamic_output_shape in self.func.tags
+
+
+def result_names(context: Context, call: Call, result: Tensor) -> np.ndarray:
+    """Raises NoExactForm for what the graph cannot say."""
+    if call.name in _COPYING:
+        source = call.arguments[_COPYING[call.name]]
+        return _converted(Symbol(context, source), source.dtype, result.dtype).names
+    _check_type(result.dtype)
+    if call.name in _MOVING:
+        return _moved(context, call)
+    name = call.name.replace("bitwise", "logical") if result.dtype == torch.bool else call.name
+    if name not in ELEMENTWISE and name not in LAYERS:
+        raise NoExactForm
+    arguments = [
+        Symbol(context, value) if isinstance(value, Tensor) else value
+        for key, value in call.arguments.items()
+        if key not in call.outs and key != "dtype"
+    ]
+    if name in LAYERS:
+        return LAYERS[name](*arguments).names.reshape(result.shape)
+    symbol = ELEMENTWISE[name](*arguments)
+    if result.dtype == torch.bool and name == "add":
+        symbol = symbol.differs(0)
+    names = (
+        symbol.names
+        if symbol.shape == result.shape
+        else np.broadcast_to(symbol.names, result.shape)
+    )
+    context.tape.observe(names, result)
+    return names
+
+
+def _check_type(dtype: torch.dtype) -> None:
+    if dtype not in (torch.float32, torch.bool, *_WHOLE_TYPES):
+        raise NoExactForm(f"in {str(dtype).removeprefix('torch.')}, where the graph has float32")
+
+
+def _converted(symbol: Symbol, given: torch.dtype, wanted: torch.dtype) -> Symbol:
+    if given in (wanted, torch.bool):
+        return symbol
+    _check_type(wanted)
+    if wanted == torch.bool:
+        return symbol.differs(0)
+    return symbol.apply("trunc") if given.is_floating_point and wanted in _WHOLE_TYPES else symbol
+
+
+def _moved(context: Context, call: Call) -> np.ndarray:
+    """Run the operation itself, on names."""
+    steering = (value for key, value in call.arguments.items() if key not in _MOVED_ARGUMENTS)
+    if call.arguments.get("accumulate") or call.outs:
+        raise NoExactForm("to add up, or with `out`")
+    if any(map(context.varies, _tensors_among(steering))):
+        return _masked_assignment(context, call)
+
+    def as_names(key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [as_names(key, member) for member in value]
+        if key not in _MOVED_ARGUMENTS:
+            return value.cpu() if isinstance(value, Tensor) else value
+        if isinstance(value, Tensor):
+            return torch.from_numpy(np.array(context.names_of(value)))
+        return int(constant(value))
+
+    return call.func(*(as_names(key, value) for key, value in call.arguments.items())).numpy()
+
+
+def _masked_assignment(context: Context, call: Call) -> np.ndarray:
+    """`membrane[fired] = 0`, the one use of computed positions that is elementwise."""
+    if call.name == "index_put":
+        target, (mask, *others), value = (call.arguments[k] for k in ("self", "indices", "values"))
+        if not others and mask.dtype == torch.bool and value.numel() == 1:
+            flags = context.names_of(mask).reshape(*mask.shape, *[1] * (target.ndim - mask.ndim))
+            chosen = Symbol(context, context.names_of(value).reshape(()))
+            return Symbol(context, flags).where(chosen, Symbol(context, target)).names
+    raise NoExactForm("at positions that depend on its input")
+
+
+@cache
+def _schema(func: Any) -> _Schema:
+    arguments = func._schema.arguments
+    name = func.overloadpacket.__name__.removesuffix("_")
+    return _Schema(
+        name if func.namespace == "aten" else f"{func.namespace}.{name}",
+        {argument.name: argument.default_value for argument in arguments},
+        tuple(a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write),
+        func.is_view or torch.Tag.inplace_view in func.tags,
+    )
+
+
+def _tensors_among(values: Any) -> list[Tensor]:
+    tensors = []
+    for value in values:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif isinstance(value, list | tuple):
+            tensors += [member for member in value if isinstance(member, Tensor)]
+    return tensors

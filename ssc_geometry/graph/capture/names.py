@@ -1,0 +1,39 @@
+"""During a capture every element of a tensor has a *name*: an int64 that says what it is.
+
+A name is an element of a recorded entry, or a constant with its float32 bits, or *opaque*: the
+result of something that has no exact form. Whatever only moves elements around, such as a view,
+`cat` or `roll`, is simply run on the names, and so leaves nothing in the graph.
+"""
+
+from typing import Any
+
+import numpy as np
+
+ENTRY_SHIFT = 32  # A name's upper half is its entry, or −1 for a constant.
+ELEMENT_MASK = 2**ENTRY_SHIFT - 1
+OPAQUE = 2**62  # Plus the number of the reason.
+
+
+def names_of_entry(entry: int, size: int) -> np.ndarray:
+    first = entry << ENTRY_SHIFT
+    return np.arange(first, first + size)
+
+
+def constant(values: Any) -> np.ndarray:
+    if not (isinstance(values, np.ndarray) and values.dtype == np.float32):
+        with np.errstate(over="ignore"):  # A larger number becomes infinite, as in torch.
+            values = np.asarray(values, np.float32)
+    # Zero has one name. Noise that is multiplied by zero, as in Rockpool, has random signs.
+    bits = np.where(values == 0, np.uint32(0), values.view(np.uint32))
+    return np.asarray(np.subtract(bits, 2**ENTRY_SHIFT, dtype=np.int64))
+
+
+def constant_values(names: np.ndarray) -> np.ndarray:
+    return names.astype(np.uint32).view(np.float32)
+
+
+def is_constant(names: np.ndarray) -> bool:
+    return not names.size or bool(names.max() < 0)
+
+
+ZERO = constant(0)

@@ -1,0 +1,157 @@
+"""Watch one run of a model, and put what depends on its input on the tape.
+
+The recorder sees every operation that reaches torch's dispatcher, also inside custom autograd
+functions and TorchScript. It never raises into the model, which might catch that: it notes why
+there is no graph, and lets the run finish.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ssc_geometry.graph.capture import lowering
+from ssc_geometry.graph.capture.exits import ExitWatch
+from ssc_geometry.graph.capture.lowering import Call
+from ssc_geometry.graph.capture.names import OPAQUE
+from ssc_geometry.graph.capture.shadows import Shadows, constant_names
+from ssc_geometry.graph.capture.sums import Sums
+from ssc_geometry.graph.capture.symbols import Context, NoExactForm
+from ssc_geometry.graph.capture.tape import Tape
+from ssc_geometry.graph.nodes import CaptureError
+from ssc_geometry.models import draws
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parent), draws.__file__)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self.tape, self.shadows = tape, Shadows()
+        self.refusal: str | None = None
+        self._context = Context(tape, Sums(tape), self.shadows.names, self.shadows.varies)
+        self._opaque_reasons: list[str] = []
+        self._outermost: FrameType | None = None
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or torch imports its compiler, which takes seconds.
+
+    def run(self, function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+        self.shadows.assign(batch, self.tape.input.reshape(batch.shape))
+        self._outermost = sys._getframe()
+        with torch.no_grad(), torch.jit.optimized_execution(False), ExitWatch(self._exit), self:
+            return function(batch)
+
+    def refuse(self, reason: str) -> None:
+        self.refusal = self.refusal or f"{reason} ({self._line()})"
+
+    def opaque_reason(self, names: np.ndarray) -> str | None:
+        last = int(names.max(initial=0))
+        return self._opaque_reasons[last - OPAQUE] if last >= OPAQUE else None
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Around the recorder's own use of tensors, which is not the model's."""
+        self.tape.site = hash(tuple([(id(f.f_code), f.f_lineno) for f in self._frames()]))
+        try:
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                yield
+        except CaptureError as error:
+            self.refuse(str(error))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.refusal or (func.is_view and not _is_composite(func)):
+            return func(*args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            call = Call(func, args, kwargs)
+            followed = [tensor for tensor in call.tensors if self.shadows.has(tensor)]
+            if _is_composite(func):  # Inference mode leaves these to be taken apart here.
+                with self:
+                    return func._op_dk(_COMPOSITE, *args, **kwargs)
+            if not followed or call.is_view:
+                return func(*args, **kwargs)
+            for tensor in call.written:
+                with self.working():
+                    self.shadows.follow(tensor)
+            result = func(*args, **kwargs)
+            with self.working():
+                self._record(call, followed, result)
+            return result
+
+    def _exit(self, name: str, tensors: list[Tensor]) -> None:
+        """A value that reaches Python may send one neighbor in ten thousand down another branch."""
+        with self.working():
+            if any(map(self.shadows.varies, tensors)):
+                raise CaptureError(
+                    f"takes values that depend on its input out of torch, by `{name}`"
+                )
+
+    def _record(self, call: Call, followed: list[Tensor], result: Any) -> None:
+        outputs = [result] if isinstance(result, Tensor) else tree_leaves(result)
+        newest = max(int(self.shadows.names(tensor).max(initial=-1)) for tensor in followed)
+        if newest < 0 or call.ignores_values:
+            for tensor in call.written:
+                self.shadows.assign(tensor, constant_names(tensor))
+            return
+        if not all(isinstance(x, Tensor | None) for x in outputs) or call.shapes_by(self.shadows):
+            raise CaptureError(f"lets its input decide a Python value or a shape, by `{call.name}`")
+        tensors = [tensor for tensor in outputs if tensor is not None and tensor.numel()]
+        if any(tensor.layout != torch.strided for tensor in tensors):
+            raise CaptureError(f"makes a sparse tensor from its input, by `{call.name}`")
+        if result is None and not call.written:
+            raise CaptureError(f"hands its input to `{call.name}`, which returns nothing")
+        if not call.written and all(map(self.shadows.has, tensors)):
+            return  # A view that does not say so.
+        names, how = None, ""
+        if tensors and newest < OPAQUE:
+            try:
+                names = lowering.result_names(self._context, call, tensors[0])
+            except NoExactForm as error:
+                how = f" {error}".rstrip()
+        if names is not None:
+            self.shadows.assign(tensors[0], names)
+            rest, how = tensors[1:], " for more than its first result"
+        else:
+            rest = [*tensors, *call.written]
+        if rest and newest < OPAQUE:
+            # It matters only if it reaches the scores. Models also compute what they only log.
+            newest = OPAQUE + len(self._opaque_reasons)
+            self._opaque_reasons.append(f"uses `{call.name}`{how} ({self._line()})")
+        for tensor in rest:
+            self.shadows.assign(tensor, np.array(newest))
+
+    def _frames(self) -> Iterator[FrameType]:
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame is not self._outermost:
+            if not _is_plumbing(frame.f_code.co_filename):
+                yield frame
+            frame = frame.f_back
+
+    def _line(self) -> str:
+        frame = next(self._frames(), None)
+        if frame is None:
+            return "in one of torch's own modules"
+        return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
+
+
+@cache
+def _is_plumbing(filename: str) -> bool:
+    return filename.startswith(_NOT_THE_MODEL) or filename.endswith("contextlib.py")
+
+
+@cache
+def _is_composite(func: Any) -> bool:
+    is_dispatched = torch._C._dispatch_has_kernel(func.name())
+    return is_dispatched and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE)

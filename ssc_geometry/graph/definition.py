@@ -1,0 +1,106 @@
+"""What a graph computes, written densely in torch. Every kernel must equal this bit for bit.
+
+It runs on any device, and no result depends on the batch: sums of integers are taken in float64,
+which holds them exactly, and all else is one float32 operation at a time.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ssc_geometry.errors import CheckError
+from ssc_geometry.graph.grids import LARGEST_TERM, TERM_TOO_LARGE
+from ssc_geometry.graph.nodes import (
+    Constant,
+    Elementwise,
+    FloatSum,
+    Gather,
+    Graph,
+    IntegerSum,
+    Node,
+    Reduce,
+    Windowed,
+)
+from ssc_geometry.graph.operations import in_torch
+
+# Is shown a node's number, the step and the value [batch, size]; returns the value to go on with.
+Watcher = Callable[[int, int, Tensor], Tensor]
+
+
+class Definition:
+    def __init__(self, graph: Graph, device: str = "cpu") -> None:
+        self.graph, self.device = graph, device
+        self._tensors: dict[tuple[int, torch.dtype], Tensor] = {}
+        self._is_whole = cache(graph.is_whole)
+
+    def scores(self, counts: np.ndarray, watch: Watcher | None = None) -> np.ndarray:
+        """From counts [batch, horizon, features] to scores [batch, classes]."""
+        inputs = torch.tensor(counts, dtype=torch.float32, device=self.device)
+        nodes, lags = self.graph.nodes, self.graph.longest_lags
+        needed = np.stack([node.steps for node in nodes], axis=1)
+        values: list[dict[int, Tensor]] = [{} for _ in nodes]  # By node, then by step.
+        for step in range(self.graph.steps):
+            for number in np.flatnonzero(needed[step]).tolist():
+                value = self._value(nodes[number], step, values, inputs)
+                values[number][step] = watch(number, step, value) if watch else value
+            for remembered, lag in zip(values[:-1], lags, strict=False):
+                remembered.pop(step - lag, None)
+        return values[-1][self.graph.steps - 1].cpu().numpy().copy()
+
+    def integer_sums(self, node: IntegerSum, x: Tensor) -> Tensor:
+        """float64 [batch, position, group, channel]."""
+        whole = x.double() * node.unit
+        if not (whole.abs() <= LARGEST_TERM).all():
+            raise CheckError(TERM_TOO_LARGE)
+        weight, bias = (self._tensor(array, torch.float64) for array in (node.weight, node.bias))
+        products = torch.einsum("bpgk,gkc->bpgc", self._windows(node, whole), weight)
+        return products + bias
+
+    def _value(
+        self, node: Node, step: int, values: list[dict[int, Tensor]], inputs: Tensor
+    ) -> Tensor:
+        operands = [values[number].get(step) for number in node.operands]
+        match node, operands:
+            case Elementwise(), _:
+                return in_torch(node.operation, *(values[n][step] for n in node.arguments))
+            case Constant(), _:
+                return self._tensor(node.rows)[node.row_at[step]].expand(len(inputs), node.size)
+            case Gather(parts=[part]), _ if part.steps[step] and self._is_whole(node, part):
+                return values[part.source][step - part.lag]
+            case Gather(), [Tensor() as otherwise, *_]:
+                result = otherwise.clone(memory_format=torch.contiguous_format)
+                for part in node.parts:
+                    if part.steps[step]:
+                        source = values[part.source][step - part.lag]
+                        taken = source.index_select(1, self._tensor(part.origins, torch.int64))
+                        result.index_copy_(1, self._tensor(part.targets, torch.int64), taken)
+                return result
+            case Reduce(), [Tensor() as x]:
+                result, *others = self._windows(node, x).unbind(-1)
+                for term in others:
+                    result = in_torch(node.operation, result, term)
+                return result
+            case IntegerSum(), [Tensor() as x]:
+                return (self.integer_sums(node, x).float() * self._tensor(node.scale)).flatten(1)
+            case FloatSum(), [Tensor() as x]:
+                terms = self._windows(node, x)[..., None].unbind(-2)
+                total = x.new_zeros(())
+                for term, weights in zip(terms, self._tensor(node.weight).unbind(1), strict=True):
+                    total = total + term * weights
+                return (total + self._tensor(node.bias)).flatten(1)
+        return inputs[:, step]
+
+    def _windows(self, node: Windowed, x: Tensor) -> Tensor:
+        """x[:, index], where `NO_TERM` finds a zero behind the last element."""
+        return pad(x, (0, 1))[:, self._tensor(node.index, torch.int64)]
+
+    def _tensor(self, array: np.ndarray, dtype: torch.dtype = torch.float32) -> Tensor:
+        """One of the graph's arrays, kept on the device."""
+        key = id(array), dtype
+        if key not in self._tensors:
+            self._tensors[key] = torch.tensor(array, dtype=dtype, device=self.device)
+        return self._tensors[key]

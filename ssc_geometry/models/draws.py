@@ -1,0 +1,88 @@
+"""Random streams: keep the user's as they were, and hold a model to one draw."""
+
+import random
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_STREAMS = threading.RLock()  # They belong to the process, so one thread seeds them at a time.
+
+
+@contextmanager
+def kept_streams() -> Iterator[None]:
+    """The streams of Python, NumPy and torch are afterwards as they were."""
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(gpus):
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with _STREAMS, kept_streams():
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
+        yield
+
+
+class Drawing(TorchDispatchMode):
+    """Lists torch's random tensors in `drawn`. Those of `given` take their places, in order."""
+
+    supports_higher_order_operators = True  # Such as `torch.cond`. They have no tags.
+
+    def __init__(self, given: Sequence[Tensor] = ()) -> None:
+        super().__init__()
+        self._given = iter(given)
+        self.drawn: list[Tensor] = []
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        return self
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
+        kwargs = dict(kwargs or {})
+        if is_random and "generator" in kwargs:
+            kwargs["generator"] = None  # A model's own generator would go on from call to call.
+        result = func(*args, **kwargs)
+        if is_random and isinstance(result, Tensor):
+            given = next(self._given, None)
+            if given is not None and _broadcasts(given.shape, result.shape):
+                result.copy_(given)
+            self.drawn.append(result.detach().clone())
+        return result
+
+
+def _broadcasts(small: torch.Size, large: torch.Size) -> bool:
+    return len(small) == len(large) and all(a in (1, b) for a, b in zip(small, large, strict=True))
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a model draws for one input alone, after all streams were given `seed`.
+
+    Every row of a batch gets `tensors`. Without them only the seed is held, and the rows of a
+    batch would get different numbers.
+    """
+
+    seed: int
+    tensors: tuple[Tensor, ...] = ()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with seeded(self.seed), Drawing(self.tensors):
+            yield

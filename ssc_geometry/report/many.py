@@ -1,0 +1,97 @@
+"""`compare`: several models, each with its seeds or checkpoints, as one table and one figure."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from ssc_geometry.analysis import many
+from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.errors import InputError
+from ssc_geometry.records.study import Study
+from ssc_geometry.report import page
+from ssc_geometry.report.blocks import Section
+from ssc_geometry.report.comparison import check_same_sources
+from ssc_geometry.report.conclusion import move_words
+from ssc_geometry.report.sections import models as sections
+
+Folder = str | PathLike[str] | Study
+_DECIDE_THE_MOVES = ("neighborhood", "moves", "saturate")
+
+
+@dataclass(frozen=True, eq=False)
+class ModelComparison:
+    """`table` has a row for each model and measure; `differences` are from the first model."""
+
+    page: Path
+    table: pd.DataFrame
+    differences: pd.DataFrame
+    section: Section = field(repr=False)
+
+
+def compare(
+    models: Mapping[str, Folder | Iterable[Folder]], out: str | PathLike[str] = "out/compare"
+) -> ModelComparison:
+    """Compare audits of the same sources. Writes `out/compare.html`, and files in `out/compare/`.
+
+    Args:
+        models: Each model's name, with a study or its folder for each seed or checkpoint.
+            Differences are from the first model.
+        out: The folder to write into.
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise InputError('Name the models and their studies, as in {"mine": ["seed0", "seed1"]}.')
+    opened = {str(name): _open(str(name), folders) for name, folders in models.items()}
+    first, *others = (findings for studies in opened.values() for findings in studies)
+    for other in others:
+        _demand_comparable(first, other)
+
+    measures = many.measures_of(opened)
+    table, differences = many.estimates(measures), many.differences(measures, next(iter(opened)))
+    section = sections.models(opened, measures, table, differences)
+    folder = Path(out).expanduser() / "compare"
+    page.remove_stale(folder, page.write_files(section, folder))
+    path = page.write_page(
+        folder.with_suffix(".html"),
+        [section, sections.methods(opened, measures)],
+        folder,
+        title="Models on the same sources",
+        conclusion=sections.conclude(table, differences, move_words(first.study)),
+        notes=sections.notes(opened),
+    )
+    return ModelComparison(path, table, differences, section)
+
+
+def _open(name: str, folders: Folder | Iterable[Folder]) -> list[Findings]:
+    given = [folders] if isinstance(folders, str | PathLike | Study) else list(folders)
+    paths = [one.folder if isinstance(one, Study) else Path(one).expanduser() for one in given]
+    if not paths:
+        raise InputError(f"The model {name} has no study. Give it a folder for each seed.")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError(f"The model {name} names a folder twice. Give each seed's study once.")
+    studies = [Findings(Study(path)) for path in paths]
+    for findings in studies:
+        findings.study.check_files()
+        if not findings.has_verdicts:
+            raise InputError(f"{findings.study.folder} has no finished census. Finish its audit.")
+    return studies
+
+
+def _demand_comparable(a: Findings, b: Findings) -> None:
+    check_same_sources(a, b)
+    both = f"{a.study.folder} and {b.study.folder}"
+    if all("input_array_sha256" in findings.standings for findings in (a, b)):
+        rows = a.standings.merge(b.standings, on="source_index")
+        if len(other := rows[rows["input_array_sha256_x"] != rows["input_array_sha256_y"]]):
+            raise InputError(
+                f"{both} are of different inputs: the counts of source "
+                f"{other['source_index'].iloc[0]} differ. Audit all on the same data and bins."
+            )
+    for key in _DECIDE_THE_MOVES:
+        if a.study.manifest.options.get(key) != b.study.manifest.options.get(key):
+            raise InputError(
+                f"{both} tried different moves: they differ in the option {key}. Audit all with "
+                "the same neighborhood."
+            )

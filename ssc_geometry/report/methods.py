@@ -1,0 +1,71 @@
+"""A paragraph of methods for a paper, filled from a study's manifest and records."""
+
+from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.analysis.robustness import Standing
+from ssc_geometry.records.study import Study
+from ssc_geometry.report.blocks import Section
+from ssc_geometry.report.conclusion import engine_words, judge_name, move_words
+from ssc_geometry.report.sections.census import no_census
+from ssc_geometry.report.tables import plural
+
+
+def methods(findings: Findings) -> Section:
+    study, section = findings.study, Section("methods", "Methods, for a paper")
+    if not findings.has_verdicts:
+        section.blocks.append(no_census(study))
+        return section
+    judge = judge_name(study, "the original model")
+    sentences = [_setting(findings), _search(findings), engine_words(study, judge)]
+    if findings.confirmed:
+        sentences.append(
+            f"An adverse move was confirmed on {judge}, one input at a time, for "
+            f"{sum(findings.confirmed.values()):,} of the "
+            f"{plural(findings.robustness.vulnerable, 'input')} that had one."
+        )
+    section.blocks.append(" ".join(filter(None, [*sentences, _result(findings)])))
+    return section
+
+
+def _setting(findings: Findings) -> str:
+    manifest = findings.study.manifest
+    model = manifest.checkpoint.name if manifest.checkpoint else "the model"
+    words = f"We audited {model} on {plural(len(findings.standings), 'input')}"
+    if manifest.data and manifest.data.path:
+        words += f" from {manifest.data.name}"
+    if selection := manifest.options.get("selection"):
+        words += f" (selection: {selection})"
+    if width := manifest.bin_ms:
+        words += f", as counts in bins of {width:g} ms"
+    return words + _tool(findings.study)
+
+
+def _tool(study: Study) -> str:
+    if "archive" in study.manifest.details:  # Another program made an import's records.
+        return "."
+    return f", with ssc-geometry {study.manifest.runtime.get('ssc_geometry', '')}."
+
+
+def _search(findings: Findings) -> str:
+    rows = findings.standings
+    neighbors = plural(rows["unique_candidates"].sum(), "neighbor")
+    words = f"An input's neighbors are all the results of {move_words(findings.study)}. "
+    if not findings.study.manifest.verdict_only:
+        return f"{words}We evaluated every one, {neighbors} in all."
+    return (
+        f"{words}We searched each correctly classified input until a neighbor broke it or none "
+        f"was left, which took {rows['tried'].sum():,} of {neighbors}."
+    )
+
+
+def _result(findings: Findings) -> str:
+    found = findings.robustness
+    if found.constant:
+        return "The scores were the same on every input, so no claim of robustness is made."
+    low, high = found.robust_interval
+    tied = found.standings[Standing.TIED] + found.standings[Standing.TIED_BY_A_MOVE]
+    return (
+        "An input is robust if its label alone has the highest score, on it and on every neighbor"
+        + (f"; ties alone ruled out {plural(tied, 'input')}" if tied else "")
+        + f". Robust accuracy was {found.robust_accuracy:.1%} (95% Clopper–Pearson interval "
+        f"{low:.1%} to {high:.1%}), and clean accuracy {found.clean_accuracy:.1%}."
+    )

@@ -1,0 +1,223 @@
+"""Several models side by side: the table for a paper, its figure, and the paired differences."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ssc_geometry.analysis import many
+from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.analysis.many import MOVES, Measures
+from ssc_geometry.report import plots
+from ssc_geometry.report.blocks import COLORS, Figure, Section
+from ssc_geometry.report.conclusion import Conclusion, move_words
+from ssc_geometry.report.tables import NOT_RUN, TOO_FEW, Row, Table, cell, count, plural
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Models = Mapping[str, Sequence[Findings]]
+
+_NAMES = {
+    "clean_accuracy": "Clean accuracy",
+    "robust_accuracy": "Robust accuracy",
+    "moves_lower": "Moves to break: at least",
+    "moves_upper": "Moves to break: at most",
+}
+_MARKERS = "osD^v<>Ph"
+
+
+def _name(measure: str) -> str:
+    return _NAMES.get(measure) or f"Accuracy at {many.jitter_of(measure):g} ms jitter"
+
+
+def _number(measure: str, value: float, sign: str = "") -> str:
+    if np.isinf(value):
+        return "unbounded"
+    return format(value if measure in MOVES else 100 * value, f"{sign}.1f")
+
+
+def _interval(measure: str, low: float, high: float, sign: str = "") -> str:
+    return (
+        "" if np.isnan(low) else f"[{_number(measure, low, sign)}, {_number(measure, high, sign)}]"
+    )
+
+
+def _estimate(measure: str, brief: bool, row: Row) -> str:
+    mean, sd, low, high = (row[f"{measure}{end}"] for end in ("", "_sd", "_low", "_high"))
+    if np.isnan(mean):
+        return NOT_RUN
+    if np.isinf(mean):
+        return "not found"
+    spread = "" if np.isnan(sd) else f" ± {_number(measure, sd)}"
+    interval = "" if brief else _interval(measure, low, high)
+    return f"{_number(measure, mean)}{spread} {interval}".rstrip()
+
+
+def models(
+    studies: Models, measures: Measures, estimates: pd.DataFrame, differences: pd.DataFrame
+) -> Section:
+    accuracies = ["clean_accuracy", "robust_accuracy"]
+    panels = [partial(_dots, measures, estimates, accuracies, "Accuracy (%)")]
+    if "moves_lower" in measures:
+        panels.append(partial(_dots, measures, estimates, MOVES, "Moves to break (median)"))
+    if any(many.jitter_of(measure) >= 0 for measure in measures):
+        panels.append(partial(_jitter_curves, estimates))
+    caption = "Means over each model's studies, with 95% intervals. A tick marks a single study."
+    section = Section("models", "Comparison", [_models_table(studies, measures, estimates)])
+    section.blocks.append(Figure("comparison", caption, [*panels]))
+    if len(differences):
+        section.blocks.append(_differences_table(differences))
+    section.blocks.append(_models_table(studies, measures, estimates, brief=True))
+    section.blocks.append(_studies_table(studies))
+    return section
+
+
+def _models_table(
+    studies: Models, measures: Measures, estimates: pd.DataFrame, brief: bool = False
+) -> Table:
+    """The brief form has no intervals, and so fits a printed page."""
+    frame = pd.DataFrame({"model": list(studies), "studies": list(map(len, studies.values()))})
+    columns = {"Model": cell("{model}"), "Studies": count("studies")}
+    for measure in measures:
+        rows = estimates[estimates["measure"] == measure].set_index("model")
+        frame[measure] = frame["model"].map(rows["mean"])
+        for key in ("sd", "low", "high"):
+            frame[f"{measure}_{key}"] = frame["model"].map(rows[key])
+        if many.jitter_of(measure) != 0:  # No jitter is the clean accuracy again.
+            heading = _name(measure) + ("" if measure in MOVES else " (%)")
+            columns[heading] = partial(_estimate, measure, brief)
+    note = "Mean ± standard deviation over a model's studies."
+    note += "" if brief else " In brackets is the 95% interval over the sources."
+    if "moves_lower" in measures:
+        shared = next(iter(measures["moves_lower"].values())).shape[1]
+        note += f" Moves are medians over the {plural(shared, 'source')} that all get right."
+    if brief:
+        return Table(
+            "models_brief", "The table without intervals", frame, columns, note, folded=True
+        )
+    return Table("models", "Accuracy and robustness", frame, columns, note)
+
+
+def _differences_table(differences: pd.DataFrame) -> Table:
+    columns = {
+        "Model": cell("{model}"),
+        "Minus": cell("{baseline}"),
+        "Measure": lambda row: _name(row["measure"]),
+        "Difference": lambda row: _number(row["measure"], row["difference"], "+"),
+        "95% interval": lambda row: (
+            _interval(row["measure"], row["low"], row["high"], "+") or TOO_FEW
+        ),
+    }
+    note = (
+        "In percentage points, or in moves. The interval resamples sources and holds the studies "
+        "fixed, so set a difference beside the spread over seeds too."
+    )
+    return Table("differences", "Differences, paired by source", differences, columns, note, 3)
+
+
+def _studies_table(studies: Models) -> Table:
+    frame = pd.DataFrame(
+        {
+            "model": name,
+            "folder": str(findings.study.folder),
+            "contract": findings.study.manifest.contract,
+            "clean_accuracy": findings.robustness.clean_accuracy,
+            "robust_accuracy": findings.robustness.robust_accuracy,
+        }
+        for name, seeds in studies.items()
+        for findings in seeds
+    )
+    columns = {
+        "Model": cell("{model}"),
+        "Study": cell("{folder}"),
+        "Engine": cell("{contract}"),
+        "Clean accuracy": cell("{clean_accuracy:.1%}"),
+        "Robust accuracy": cell("{robust_accuracy:.1%}"),
+    }
+    return Table("studies", "Each study", frame, columns, labels=3, folded=True)
+
+
+def _dots(
+    measures: Measures, estimates: pd.DataFrame, shown: Sequence[str], title: str, axes: Axes
+) -> None:
+    names = list(measures[shown[0]])
+    looks = [(-0.17, COLORS["changed"], "o"), (0.17, COLORS["adverse"], "s")]
+    for measure, (shift, color, marker) in zip(shown, looks, strict=True):
+        scale, places = 1 if measure in MOVES else 100, np.arange(len(names)) + shift
+        rows = estimates[estimates["measure"] == measure].replace(np.inf, np.nan)
+        axes.hlines(places, scale * rows["low"], scale * rows["high"], color, alpha=0.5)
+        axes.plot(scale * rows["mean"], places, marker, color=color, label=_name(measure))
+        for place, values in zip(places, measures[measure].values(), strict=True):
+            each = scale * many.of_each_study(measure, values)
+            axes.plot(each, np.full(len(each), place), "|", color=color, ms=9)
+    axes.set_yticks(range(len(names)), plots.short(names, 14))
+    axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
+    axes.legend(loc="upper center", bbox_to_anchor=(0.42, -0.12), ncols=2, columnspacing=0.8)
+
+
+def _jitter_curves(estimates: pd.DataFrame, axes: Axes) -> None:
+    rows = estimates.assign(ms=estimates["measure"].map(many.jitter_of)).query("ms >= 0")
+    lines, names = [], []
+    for place, (name, curve) in enumerate(rows.groupby("model", sort=False)):
+        color, marker = plots.LINES[place % len(plots.LINES)], _MARKERS[place % len(_MARKERS)]
+        lines += axes.plot(curve["ms"], 100 * curve["mean"], marker=marker, color=color)
+        axes.fill_between(
+            curve["ms"], 100 * curve["low"], 100 * curve["high"], fc=color, alpha=0.12
+        )
+        names.append(str(name))
+    axes.set(title="Accuracy under jitter (%)", xlabel="Standard deviation of the jitter (ms)")
+    axes.legend(lines, plots.short(names))
+
+
+def conclude(estimates: pd.DataFrame, differences: pd.DataFrame, move: str) -> Conclusion:
+    robust = estimates[estimates["measure"] == "robust_accuracy"]
+    best = robust[np.isclose(robust["mean"], robust["mean"].max())]
+    names, value = " and ".join(f"“{name}”" for name in best["model"]), f"{best['mean'].max():.1%}"
+    if len(robust) == 1:
+        headline = f"{names} has a robust accuracy of {value}."
+    elif len(best) == len(robust):
+        headline = f"All the models have a robust accuracy of {value}."
+    else:
+        headline = f"Robust accuracy is highest for {names}, at {value}."
+    lead = (
+        f"Robust accuracy is the share of the {plural(best['sources'].max(), 'audited input')}, or "
+        f"sources, that a model gets right and keeps right under every way of {move}."
+    )
+    paired = differences[differences["measure"] == "robust_accuracy"]
+    if len(paired) and not ((paired["low"] > 0) | (paired["high"] < 0)).any():
+        lead += f" These sources do not tell any model apart from “{paired['baseline'].iloc[0]}”."
+    return Conclusion(headline, [], lead)
+
+
+def notes(studies: Models) -> list[str]:
+    every = [findings for seeds in studies.values() for findings in seeds]
+    constant = [
+        f"The model of {findings.study.folder} is constant: its scores never vary."
+        for findings in every
+        if findings.robustness.constant
+    ]
+    stored = dict.fromkeys(note for findings in every for note in findings.study.manifest.notes)
+    return [*constant, *stored]
+
+
+def methods(studies: Models, measures: Measures) -> Section:
+    first = next(iter(studies.values()))[0]
+    words = (
+        f"We audited {plural(len(studies), 'model')} with ssc-geometry on the same "
+        f"{plural(len(first.standings), 'input')}. An input is robust if its label has the highest "
+        f"score alone, before and after every way of {move_words(first.study)}. Values are means "
+        "over a model's seeds or checkpoints, with their standard deviation. Accuracies have "
+        "Clopper–Pearson 95% intervals over inputs, and paired differences have bootstrap "
+        "intervals."
+    )
+    if "moves_lower" in measures:
+        words += (
+            " Moves to break are the medians of a lower and an upper bound, over the inputs that "
+            "every attacked model gets right, with bootstrap intervals."
+        )
+    return Section("methods", "Methods, for a paper", [words])

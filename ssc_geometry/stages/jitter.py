@@ -1,0 +1,137 @@
+"""Jitter: displace every event in time by Gaussian noise, and classify the result."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+
+import numpy as np
+
+from ssc_geometry.data.corpus import Source
+from ssc_geometry.data.framing import Events
+from ssc_geometry.data.neighborhoods import ADJACENT
+from ssc_geometry.data.splits import Split
+from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.records.schemas import build_table
+from ssc_geometry.records.study import Study
+from ssc_geometry.records.writer import StudyWriter
+from ssc_geometry.stages.by_source import Records, Worker, fill_by_source, open_tables
+from ssc_geometry.stages.stage import Job, Stage, demand_engine
+from ssc_geometry.subjects.protocol import Subject
+
+_EVENTS_A_CALL = 2**19
+
+Task = tuple[Source, Events | None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    jitter_ms: list[float]
+    jitter_draws: int
+    bin_ms: float
+    true_times: bool
+    saturate: bool
+    seed: int
+
+
+def jittered_cells(
+    counts: np.ndarray, times: Events | None, deviation: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's flat cell before and after noise whose standard `deviation` is in bins.
+
+    Without true times, each event lies anywhere in its bin. None leaves the horizon.
+    """
+    if times is None:
+        occupied = np.flatnonzero(counts)
+        bins, features = np.divmod(occupied.repeat(counts.flat[occupied]), counts.shape[1])
+        within = rng.random(len(bins))
+    else:
+        bins, features = times.positions.astype(np.int64), times.features
+        within = times.positions - bins
+    shifts = np.floor(within + deviation * rng.standard_normal(len(bins)))
+    reached = np.clip(bins + shifts, 0, len(counts) - 1).astype(np.int64)
+    return bins * counts.shape[1] + features, reached * counts.shape[1] + features
+
+
+class Jitterer(Worker[Task]):
+    def __init__(self, settings: Settings, subject: Subject, devices: list[str]) -> None:
+        super().__init__(subject, ADJACENT, devices[0])
+        self._settings = settings
+
+    def records(self, task: Task) -> Records:
+        (source, times), settings = task, self._settings
+        probe = self.engine.open(source.counts)
+        draws = [(ms, draw) for ms in settings.jitter_ms for draw in range(settings.jitter_draws)]
+        events = int(source.counts.sum()) if times is None else len(times.positions)
+        size, predictions, moved = 1 + _EVENTS_A_CALL // (events + 1), [], []
+        for first in range(0, len(draws), size):
+            edits = []
+            for row, (ms, draw) in enumerate(draws[first : first + size]):
+                # A draw's noise is the same at every level, so that levels compare in pairs.
+                rng = np.random.default_rng([settings.seed, source.id, draw])
+                before, after = jittered_cells(source.counts, times, ms / settings.bin_ms, rng)
+                edits.append(self._edits(row, source.counts, after))
+                moved.append(np.count_nonzero(before != after))
+            scores = probe.edited(np.concatenate(edits, axis=1), len(edits))
+            if not np.isfinite(scores).all():
+                raise CheckError(f"The model gave NaN or infinite scores near source {source.id}.")
+            predictions += scores.argmax(1).tolist()
+        columns = {
+            "source_index": source.id,
+            "label": source.label,
+            "jitter_ms": [ms for ms, _ in draws],
+            "draw": [draw for _, draw in draws],
+            "prediction": predictions,
+            "events": events,
+            "events_moved": moved,
+        }
+        return {"jitter": build_table("jitter", columns)}
+
+    def _edits(self, row: int, counts: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """What turns the counts into those of events in these cells."""
+        jittered = np.bincount(cells, minlength=counts.size)
+        change = (np.minimum(jittered, 1) if self._settings.saturate else jittered) - counts.ravel()
+        changed = np.flatnonzero(change)
+        bins, features = np.divmod(changed, counts.shape[1])
+        return np.stack([np.full_like(bins, row), bins, features, change[changed]])
+
+
+def run_jitter(job: Job, writer: StudyWriter) -> None:
+    request, study, options = job.request, writer.study, writer.manifest.options
+    assert request.jitter_ms
+    split = _split_with_times(job, study)
+    settings = Settings(
+        jitter_ms=sorted(set(request.jitter_ms)),
+        jitter_draws=request.jitter_draws,
+        bin_ms=writer.manifest.bin_ms or request.framing.bin_ms,
+        true_times=split is not None,
+        saturate=options.get("saturate", False),
+        seed=request.seed,
+    )
+    tables = open_tables(job, writer, ["jitter"], **asdict(settings))
+    if not settings.true_times:
+        job.progress.note(
+            f"Jitter: only counts are at hand, so a bin is taken to last {settings.bin_ms:g} ms "
+            "(the option bin_ms), and each event to lie anywhere in its bin."
+        )
+    build, total = partial(Jitterer, settings), len(options["sources"])
+    fill_by_source("Jitter", job, tables, build, _tasks(study, split), total)
+
+
+def _split_with_times(job: Job, study: Study) -> Split | None:
+    """A study keeps only counts. True times are in its event file, or in the events just given."""
+    data, request = study.manifest.data, job.request
+    if request.study and not (request.inputs or (data and data.path)):
+        return None
+    split = job.split()
+    if data and split.binding.sha256 != data.sha256:
+        raise InputError(f"{split.binding.name} is not the data that made {study.folder}.")
+    return None if split.corpus.timed_events(0) is None else split
+
+
+def _tasks(study: Study, split: Split | None) -> Iterator[Task]:
+    positions = {source: position for position, source in enumerate(split.ids)} if split else {}
+    for source in map(Source._make, study.inputs()):
+        yield source, split.corpus.timed_events(positions[source.id]) if split else None
+
+
+STAGE = Stage("jitter", run_jitter, validate=demand_engine, option="jitter_ms")

@@ -1,0 +1,279 @@
+"""A user's own model as a subject: any callable, on the exact engine if it has a graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from torch import Tensor, nn
+
+from ssc_geometry.data.binding import Binding
+from ssc_geometry.engines.general import GeneralEngine
+from ssc_geometry.engines.graph.engine import GraphEngine
+from ssc_geometry.engines.protocol import Engine
+from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.importing import import_named
+from ssc_geometry.models.adapter import READOUTS, Adapter
+from ssc_geometry.models.devices import local_device
+from ssc_geometry.models.fingerprint import model_sha256, settings
+from ssc_geometry.models.spikes import default_boundaries
+from ssc_geometry.models.state import Rest
+from ssc_geometry.models.weights import load_weights
+from ssc_geometry.records.manifest import OWN_MODEL, Manifest
+from ssc_geometry.records.study import Study
+from ssc_geometry.records.verify import find_bound_file
+from ssc_geometry.request import ModelFactory, Request
+from ssc_geometry.subjects.check import check_model
+from ssc_geometry.subjects.check.habits import learn_habits
+from ssc_geometry.subjects.check.habits.attempt import with_modules
+from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, gaps
+from ssc_geometry.subjects.exact_form import ExactForm, choose_form
+from ssc_geometry.subjects.own_gradients import differentiable, why_no_gradients
+from ssc_geometry.subjects.protocol import Preparation
+
+_LARGEST_BATCH, _CELLS_A_BATCH = 128, 2**24
+_UNSUPPORTED = {"controls": "they are SpikeSCR's; the check covers batches and padding"}
+
+
+@dataclass(frozen=True)
+class OwnModel:
+    adapter: Adapter
+    binding: Binding
+    boundaries: tuple[str, ...] = ()
+    batch_size: int | None = None  # Settled by `prepare`.
+    exact: ExactForm | None = None  # Likewise.
+    no_gradients: str | None = None  # Likewise: the reason, if it has none.
+    seed: int = 0  # Of the draw, if the model starts at random.
+    habits: tuple[Finding, ...] = ()
+    sha256_with_state: str | None = None  # Release 1.0 bound its studies by this.
+    examples: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # A few inputs, with their scores.
+
+    benchmark_contracts = ("native",)
+
+    @classmethod
+    def load(cls, request: Request) -> Self:
+        if request.engine == "reference":
+            raise InputError(
+                "The engine reference is for SpikeSCR. A model of your own runs in its own "
+                "arithmetic on the engine general."
+            )
+        model, weights = request.model, None
+        device: str | None = local_device(request.device, request.scheduler)
+        if isinstance(model, ModelFactory):
+            model, weights = _build(model), model.weights
+        elif request.device is None:
+            device = None  # The user has put it where it should be.
+        adapter = Adapter(model, request.layout, request.readout, request.reset, device)
+        details = {  # They let a later stage build the same model again.
+            "reset": request.reset if isinstance(request.reset, str) else None,
+            "weights": asdict(Binding.of_file(weights)) if weights else None,
+        }
+        binding = Binding(adapter.name, model_sha256(adapter), details=details)
+        boundaries = tuple(dict.fromkeys(name for name in request.boundaries if name != "none"))
+        return cls(adapter, binding, boundaries, request.batch_size, seed=request.seed)
+
+    @classmethod
+    def recall(cls, request: Request, study: Study) -> Self:
+        """The user names the model's code. The study knows the rest."""
+        manifest, factory = study.manifest, request.model
+        if not isinstance(factory, ModelFactory) or manifest.checkpoint is None:
+            raise InputError(
+                f"{study.folder} is a study of another architecture. Name it with --model."
+            )
+        details = manifest.checkpoint.details
+        if details.get("weights") and not factory.weights:
+            weights = find_bound_file(study, manifest.weights, None, "--checkpoint")
+            factory = replace(factory, weights=weights)
+        as_before = replace(
+            request,
+            model=factory,
+            layout=manifest.options["layout"],
+            batch_size=manifest.options["batch_size"],
+            readout=recalled_readout(request, study),
+            seed=manifest.options.get("draw_seed", request.seed),
+            reset=request.reset or details.get("reset"),
+            boundaries=request.boundaries or manifest.boundaries,
+        )
+        return cls.load(as_before)
+
+    @property
+    def device(self) -> str:
+        return str(self.adapter.device)
+
+    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
+        given = replace(self.adapter, frame_shape=frame_shape)
+        adapter, habits = learn_habits(given, counts, self.seed)
+        return replace(
+            self,
+            adapter=adapter,
+            habits=tuple(habits),
+            binding=replace(self.binding, sha256=model_sha256(adapter, adapter.state_paths)),
+            sha256_with_state=self.binding.sha256,
+        )
+
+    def on_worker(self) -> Self:
+        """A function may find other modules there, and a reset may reach none."""
+        if not self.examples:
+            return self
+        inputs = [counts for counts, _ in self.examples]
+        subject = self
+        if with_modules(self.adapter, inputs[0]) is not self.adapter:
+            anew = replace(self.adapter, found=(), own_rest=Rest(), draw=None, fixed_batch=None)
+            subject = replace(self, adapter=anew).meet(inputs[0], anew.frame_shape)
+        failures = check_model(subject.adapter, inputs, subject.habits).failures
+        with subject.adapter.evaluating():
+            apart = [gaps(subject._scores(x)[None], scores[None]) for x, scores in self.examples]
+        # Another processor may round a spike away, but not in most inputs.
+        if failures or np.median(apart) > ROUNDING:
+            raise CheckError(
+                "On a worker the model is not the function that it is here: "
+                f"{failures[0].detail if failures else 'It gives other scores.'} Its weights or "
+                "its reset may depend on this process. Pass the module itself, with a reset that "
+                "is one of its methods, or leave out the scheduler."
+            )
+        return subject
+
+    def sizes(self, counts: np.ndarray) -> tuple[int, int]:
+        with self.adapter.evaluating():
+            return counts.shape[1], len(self._scores(counts))
+
+    def prepare(self, preparation: Preparation) -> Self:
+        """It is checked on every run, since no hash sees all that it depends on."""
+        samples = preparation.samples
+        subject = self._bound_as_stored(preparation)
+        verdict = preparation.check(self.adapter, self.habits)
+        prepared = replace(subject, batch_size=self._batch_size(samples, verdict.batches_safely))
+        with self.adapter.evaluating():
+            prepared.engine(self.device).open(samples[0])  # Meets a wrong module name now.
+            scores = [self._scores(counts) for counts in samples]
+            preparation.facts["model_scores"] = [row.tolist() for row in scores]
+            prepared = replace(prepared, examples=tuple(zip(samples, scores, strict=True)))
+            prepared = prepared._with_engine(preparation)
+            lacking = why_no_gradients(self.adapter, samples, has_graph=prepared.exact is not None)
+            return replace(prepared, no_gradients=lacking)
+
+    def _bound_as_stored(self, preparation: Preparation) -> Self:
+        """A study that is reopened must be this model's. One of release 1.0 keeps its hash."""
+        with self.adapter.evaluating():
+            preparation.facts["model_settings"] = settings(self.adapter, preparation.samples[0])
+        for sha256 in dict.fromkeys([self.binding.sha256, self.sha256_with_state]):
+            subject = replace(self, binding=replace(self.binding, sha256=sha256))
+            stored = preparation.stored(subject) if sha256 else None
+            if stored and stored.manifest.identity()["model"] == sha256:
+                return subject
+        if preparation.request.study:
+            raise InputError(
+                f"{self.binding.name} is not the model that made {preparation.request.study}."
+            )
+        return self
+
+    def _batch_size(self, samples: Sequence[np.ndarray], batches_safely: bool) -> int:
+        if not batches_safely:
+            return 1
+        if self.adapter.fixed_batch:  # A boundary's batch axis is known by its growing.
+            return 1 if self.boundaries else self.adapter.fixed_batch
+        fitting = _CELLS_A_BATCH // max(counts.size for counts in samples)
+        return self.batch_size or max(1, min(_LARGEST_BATCH, fitting))
+
+    def _with_engine(self, preparation: Preparation) -> Self:
+        request, traced = preparation.request, self.boundaries
+        if request.engine == "general":
+            return self
+        if not (request.boundaries or request.outcomes_only or request.verdict_only):
+            traced = default_boundaries(self.adapter, preparation.samples[0])
+        # The name of a default folder depends on the engine, so look under both.
+        stored = preparation.stored(replace(self, exact=ExactForm({}, False), boundaries=traced))
+        if stored is None and request.engine == "auto":
+            stored = preparation.stored(self)
+        form = choose_form(self.adapter, traced, self.batch_size or 1, preparation, stored)
+        return replace(self, exact=form, boundaries=traced if form else self.boundaries)
+
+    def describe(self, manifest: Manifest) -> None:
+        readout = getattr(self.adapter.readout, "__qualname__", self.adapter.readout)
+        manifest.subject_kind = OWN_MODEL
+        manifest.contract = GraphEngine.name if self.exact else GeneralEngine.name
+        manifest.checkpoint = self.binding
+        manifest.boundaries = list(self.boundaries)
+        manifest.options |= {
+            "layout": self.adapter.layout,
+            "readout": readout if isinstance(readout, str | None) else type(readout).__name__,
+            "batch_size": self.batch_size,
+        }
+        if self.adapter.draw:
+            manifest.options["draw_seed"] = self.adapter.draw.seed
+            manifest.notes.append(
+                "The model starts at random. Every input and neighbor has the same draw, that of "
+                f"the seed {self.adapter.draw.seed}."
+            )
+
+    def unsupported(self) -> Mapping[str, str]:
+        return _UNSUPPORTED | ({"search": self.no_gradients} if self.no_gradients else {})
+
+    def torch_threads(self, cores: int) -> int:
+        """Where one batch runs at a time, torch itself gets the cores."""
+        return 1 if self.exact and not self.exact.dense else cores
+
+    def census_devices(self) -> list[str]:
+        return [self.device]
+
+    def engine(self, device: str) -> Engine:
+        if self.exact:
+            return self.exact.engine(device)
+        modules = {name: name for name in self.boundaries}
+        return GeneralEngine(self._on(device), modules, self.batch_size or 1)
+
+    def judge(self, device: str) -> Engine:
+        return GeneralEngine(self._on(device), {})
+
+    def classifier(self, device: str) -> Engine:
+        """A graph is captured for the sources' horizons only."""
+        return self.judge(device)
+
+    def replay_engines(self) -> list[Engine]:
+        return [self.engine(self.device)]
+
+    def with_gradients(self, device: str) -> Callable[[Tensor], Tensor] | None:
+        return None if self.exact or self.no_gradients else differentiable(self._on(device))
+
+    def spikescr(self) -> NoReturn:
+        raise InputError("Padded batches and the q/k path are defined for SpikeSCR only.")
+
+    def _scores(self, counts: np.ndarray) -> np.ndarray:
+        return self.adapter(self.adapter.tensor(counts[None]))[0]
+
+    def _on(self, device: str) -> Adapter:
+        """A bare function's tensors cannot be moved, so it stays where it is."""
+        owner = self.adapter.owner
+        movable = isinstance(owner, nn.Module) and owner.state_dict() and device != self.device
+        return replace(self.adapter, device=device) if movable else self.adapter
+
+
+def recalled_readout(request: Request, study: Study) -> Any:
+    """The study's readout. A function cannot be stored, so the request must bring it."""
+    stored = study.manifest.options["readout"]
+    if callable(request.readout) and stored not in (None, *READOUTS):
+        return request.readout
+    if stored not in (None, *READOUTS):
+        raise InputError(
+            f"{study.folder} was made with a readout function, {stored}, which a command cannot "
+            "be given. Call audit() again as before, and name the further stages in `stages`."
+        )
+    if request.readout not in (None, stored):
+        made_with = f"the readout {stored}" if stored else "no readout"
+        raise InputError(f"{study.folder} was made with {made_with}. Leave out --readout.")
+    return stored
+
+
+def _build(factory: ModelFactory) -> Any:
+    build = import_named(factory.name)
+    try:
+        model = build()
+        if factory.weights:
+            load_weights(model, factory.weights)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{factory.name} gave no model: {type(error).__name__}: {error}"
+        ) from error
+    return model

@@ -1,0 +1,110 @@
+"""What the pipeline and the stages may ask of a model under audit."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from ssc_geometry.engines.protocol import Engine
+from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.spikescr import SpikeSCR
+from ssc_geometry.progress import Progress
+from ssc_geometry.records.manifest import Manifest
+from ssc_geometry.records.study import Study
+from ssc_geometry.request import Request
+from ssc_geometry.subjects.check import check_model
+from ssc_geometry.subjects.check.verdict import Finding, Verdict
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What `Subject.prepare` has at hand. A new study has no folder yet.
+
+    `stored(subject)` is the study that this run goes on with, if there is one. It takes a subject
+    because the name of a default folder follows from what that subject puts in the manifest.
+    `facts` go into the manifest's details, and `files` into the folder, unless it has them already.
+    """
+
+    request: Request
+    samples: Sequence[np.ndarray]  # The counts of a few inputs.
+    progress: Progress
+    stored: Callable[["Subject"], Study | None]
+    sources: Callable[[], Iterable[np.ndarray]] | None = None  # The counts of a new study's panel.
+    facts: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # `Study.attachment` reads them back.
+
+    def check(self, adapter: Adapter, habits: Sequence[Finding] = ()) -> Verdict:
+        """Check the model on the samples, and record the findings. A failure raises CheckError."""
+        verdict = check_model(adapter, self.samples, habits)
+        verdict.demand_pass()
+        self.facts["checks"] = [asdict(finding) for finding in verdict.findings]
+        remarks = [finding for finding in verdict.findings if finding.status != "ok"]
+        self.progress.note(f"Check: passed.\n{Verdict(remarks)}".rstrip())
+        return verdict
+
+
+class Subject(Protocol):
+    """A model under audit. It is frozen, and can be pickled for a cluster's workers."""
+
+    @property
+    def adapter(self) -> Adapter:
+        """The model as one function from counts to scores."""
+
+    @property
+    def device(self) -> str:
+        """Where it runs on this machine."""
+
+    @property
+    def benchmark_contracts(self) -> Sequence[str]:
+        """Of `native` and `batch`, those that are defined for it."""
+
+    @property
+    def habits(self) -> Sequence[Finding]:
+        """What `meet` found."""
+
+    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> "Subject":
+        """Learn from one input how it must be called. This comes before anything that runs it."""
+
+    def on_worker(self) -> "Subject":
+        """Itself, after its journey to a worker. Raises CheckError if it is another there."""
+
+    def sizes(self, counts: np.ndarray) -> tuple[int, int]:
+        """Its numbers of features and of classes, given one of its inputs."""
+
+    def prepare(self, preparation: Preparation) -> "Subject":
+        """Check it on real inputs, and settle what depends on them, such as its engine."""
+
+    def describe(self, manifest: Manifest) -> None:
+        """Bind it in the manifest: its kind, hash, contract, boundaries and options."""
+
+    def unsupported(self) -> Mapping[str, str]:
+        """The stages that it cannot have, each with the reason."""
+
+    def torch_threads(self, cores: int) -> int:
+        """How many threads one torch operation may use."""
+
+    def census_devices(self) -> list[str]:
+        """The devices that a census deals its sources out to."""
+
+    def engine(self, device: str) -> Engine:
+        """What evaluates its neighbors. Raises InputError if the model is past its limits."""
+
+    def judge(self, device: str) -> Engine:
+        """The model itself, one input at a time. A witness must hold here to be confirmed."""
+
+    def classifier(self, device: str) -> Engine:
+        """What gives the scores of any clean input, alone and at its own horizon."""
+
+    def replay_engines(self) -> list[Engine]:
+        """The engines on which an audit replays its records."""
+
+    def with_gradients(self, device: str) -> Callable[[Tensor], Tensor] | None:
+        """Counts [1,T,F] to the judge's scores, differentiably.
+
+        None if it has no gradients, or if its engine's probes are `Differentiable` themselves.
+        """
+
+    def spikescr(self) -> SpikeSCR:
+        """The network, for its padded batches and q/k path. Only if it supports `controls`."""

@@ -1,0 +1,145 @@
+"""A SpikeSCR checkpoint as a subject: it has the exact engine, and every stage."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ssc_geometry.data.binding import Binding
+from ssc_geometry.engines.exact.rotary_table import has_torchs_bits
+from ssc_geometry.engines.protocol import Engine
+from ssc_geometry.engines.reference import ReferenceEngine
+from ssc_geometry.errors import InputError
+from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.checkpoint import load_spikescr, state_sha256
+from ssc_geometry.models.devices import every_device, local_device
+from ssc_geometry.models.fused import with_fused_neurons
+from ssc_geometry.models.rotary import Rotary
+from ssc_geometry.models.spikescr import SpikeSCR
+from ssc_geometry.records.manifest import SPIKESCR, Manifest
+from ssc_geometry.records.study import Study
+from ssc_geometry.records.verify import find_bound_file
+from ssc_geometry.request import ModelFactory, Request
+from ssc_geometry.request.options import Group
+from ssc_geometry.resources import BUNDLED_MODEL
+from ssc_geometry.subjects.protocol import Preparation
+
+_CONTRACTS = {"auto": "exact", "exact": "exact", "reference": "reference"}
+_OTHER_FREQUENCIES = (
+    "This checkpoint's rotary frequencies are not the standard ones. The exact engine rounds their "
+    "cosines differently from torch, which can change most scores and some labels. "
+    "`--engine reference` audits torch's function."
+)
+
+
+@dataclass(frozen=True)
+class SpikeSCRCheckpoint:
+    model: SpikeSCR
+    binding: Binding
+    device: str = "cpu"
+    contract: str = "exact"
+    dense: bool = False
+
+    benchmark_contracts = ("native", "batch")
+
+    @classmethod
+    def load(cls, request: Request) -> Self:
+        if ignored := request.changed(Group.OWN_MODEL):
+            raise InputError(
+                f"The option {ignored[0]} is for a model of your own, not for SpikeSCR."
+            )
+        return cls._read(Path(request.model).expanduser(), request)
+
+    @classmethod
+    def recall(cls, request: Request, study: Study) -> Self:
+        if isinstance(request.model, ModelFactory):
+            raise InputError(f"{study.folder} is not a study of your own model. Leave out --model.")
+        path = find_bound_file(study, study.manifest.checkpoint, request.model, "--checkpoint")
+        return cls._read(path, request)
+
+    @classmethod
+    def _read(cls, path: Path, request: Request) -> Self:
+        if request.engine not in _CONTRACTS:
+            raise InputError(
+                f"The engine {request.engine} is for a model of your own. "
+                "SpikeSCR has exact and reference."
+            )
+        device = local_device(request.device, request.scheduler)
+        model = load_spikescr(path)
+        binding = Binding.of_file(path, state_sha256=state_sha256(model), shape=asdict(model.shape))
+        return cls(model, binding, device, _CONTRACTS[request.engine], request.dense)
+
+    @property
+    def adapter(self) -> Adapter:
+        return Adapter(self.model)
+
+    @property
+    def habits(self) -> tuple[()]:
+        return ()
+
+    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
+        return self
+
+    def on_worker(self) -> Self:
+        return self
+
+    def sizes(self, counts: np.ndarray) -> tuple[int, int]:
+        return self.model.shape.features, self.model.shape.classes
+
+    def prepare(self, preparation: Preparation) -> Self:
+        """Its code is ours and its weights are bound by hash, so one check a study will do."""
+        stored = preparation.stored(self)
+        checked_before = stored is not None and "checks" in stored.manifest.details
+        if not (checked_before or preparation.request.study):
+            preparation.check(Adapter(with_fused_neurons(self.model)))  # The same spikes, sooner.
+        return self
+
+    def describe(self, manifest: Manifest) -> None:
+        manifest.subject_kind = SPIKESCR
+        manifest.contract, manifest.checkpoint = self.contract, self.binding
+        manifest.boundaries = list(self.model.shape.boundaries)
+        manifest.control_boundaries = list(self.model.shape.control_boundaries)
+        if self.binding.path == BUNDLED_MODEL.name:
+            manifest.notes.append("The bundled model knows 13 words. It is not the paper's.")
+        rotaries = [part for part in self.model.modules() if isinstance(part, Rotary)]
+        standard = all(has_torchs_bits(part.freqs.numpy(force=True)) for part in rotaries)
+        if self.contract == "exact" and not standard:
+            manifest.notes.append(_OTHER_FREQUENCIES)
+
+    def unsupported(self) -> Mapping[str, str]:
+        if self.model.shape.classes == 1:
+            return {"search": "a model with one class has no rival to move toward"}
+        return {}
+
+    def torch_threads(self, cores: int) -> int:
+        """Its engines use the cores by running several inputs side by side."""
+        return 1
+
+    def census_devices(self) -> list[str]:
+        return every_device(self.device)
+
+    def engine(self, device: str) -> Engine:
+        if self.contract == "reference":
+            return self.judge(device)
+        from ssc_geometry.engines.exact.engine import ExactEngine  # Importing numba takes a while.
+
+        return ExactEngine(self.model, device, self.dense)
+
+    def judge(self, device: str) -> Engine:
+        return ReferenceEngine(self.model, device)
+
+    def classifier(self, device: str) -> Engine:
+        return self.engine(device)
+
+    def replay_engines(self) -> list[Engine]:
+        """The census's engine and the reference; on a GPU host, on both devices."""
+        devices = dict.fromkeys([self.device, "cpu"])
+        return [build(device) for build in (self.engine, self.judge) for device in devices]
+
+    def with_gradients(self, device: str) -> SpikeSCR:
+        return with_fused_neurons(self.model).to(device)
+
+    def spikescr(self) -> SpikeSCR:
+        return self.model

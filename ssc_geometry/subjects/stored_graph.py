@@ -1,0 +1,40 @@
+"""A study's own graph as a subject. It replays the study where the model is not at hand."""
+
+from dataclasses import dataclass
+from typing import NoReturn, Self
+
+import numpy as np
+from torch import Tensor
+
+from ssc_geometry.errors import InputError
+from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.records.study import Study
+from ssc_geometry.request import Request
+from ssc_geometry.subjects.exact_form import GRAPH_FILE, stored_form
+from ssc_geometry.subjects.own_model import OwnModel
+from ssc_geometry.subjects.protocol import Preparation
+
+
+@dataclass(frozen=True)
+class StoredGraph(OwnModel):
+    @staticmethod
+    def suffices(request: Request, study: Study) -> bool:
+        only_replays = set(request.stages or ["census"]) <= {"replay", "report"}
+        wants_graph = request.model is None and request.engine in ("auto", "exact")
+        return only_replays and wants_graph and GRAPH_FILE in study.manifest.attachments
+
+    @classmethod
+    def recall(cls, request: Request, study: Study) -> Self:
+        assert study.manifest.checkpoint is not None
+        adapter = Adapter(_absent_model, device=request.device)
+        return cls(adapter, study.manifest.checkpoint, exact=stored_form(study, request.dense))
+
+    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
+        return self
+
+    def prepare(self, preparation: Preparation) -> Self:
+        return self
+
+
+def _absent_model(counts: Tensor) -> NoReturn:
+    raise InputError("A study's graph only replays it. Name the model itself with --model.")

@@ -1,0 +1,146 @@
+"""A model that is being fine-tuned: its scores with gradients, and its internal states."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ssc_geometry.errors import InputError
+from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.checkpoint import State
+from ssc_geometry.models.spikescr import SpikeSCR
+from ssc_geometry.models.taps import recorded
+from ssc_geometry.training.remedies import margins
+
+Inputs = Sequence[np.ndarray | Tensor]
+
+_NO_GRADIENTS = (
+    "harden needs a torch module whose scores have gradients with respect to its weights, but {}. "
+    "Give its spikes a surrogate gradient, and keep detach, no_grad and NumPy out of its forward."
+)
+
+
+class Learner:
+    def __init__(
+        self, adapter: Adapter, boundaries: Sequence[str] | None, batches_safely: bool
+    ) -> None:
+        self.adapter, self.module = adapter, adapter.module
+        self.boundaries = boundaries or _usual_boundaries(self.module)
+        # A SpikeSCR mixes the inputs of a batch, but `training` stops that.
+        self._batches_safely = batches_safely or isinstance(self.module, SpikeSCR)
+        floats = {n: w for n, w in self.module.named_parameters() if w.is_floating_point()}
+        if isinstance(self.module, SpikeSCR):  # Its rotary frequencies are constants.
+            floats = {n: w for n, w in floats.items() if not n.endswith("rotary_emb.freqs")}
+        # A model that is frozen as a whole was frozen for inference. A frozen part is meant.
+        self.weights = {name: w for name, w in floats.items() if w.requires_grad} or floats
+        if not self.weights:
+            raise InputError(_NO_GRADIENTS.format(f"{self.adapter.name} has no weights"))
+        self.module.zero_grad()
+        self.scale = 1.0  # Turns its scores into logits.
+
+    def scores(self, inputs: Inputs) -> Tensor:
+        """Only inputs of one horizon share a call, since padding would change their scores."""
+        calls = defaultdict(list)
+        for position, counts in enumerate(inputs):
+            calls[len(counts) if self._batches_safely else position].append(position)
+        scores = []
+        for positions in calls.values():
+            batch = torch.stack([torch.as_tensor(inputs[position]) for position in positions])
+            scores.append(self.adapter.forward(batch.to(self.adapter.device, self.adapter.dtype)))
+        order = np.argsort(np.concatenate(list(calls.values())))
+        return torch.cat(scores)[order] * self.scale
+
+    def scores_and_states(self, inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
+        """A state is all that one boundary put out, as one row."""
+        with recorded(self.module, self.boundaries) as calls:
+            scores = self.scores(inputs)
+        states = [torch.cat([out.flatten().float() for out in outs]) for outs in calls.values()]
+        return scores, states
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """The function that an audit sees, but with gradients.
+
+        Some libraries have surrogates in training mode only. Normalisation and dropout stay in
+        evaluation mode, so that a moved input differs from the clean one by its moves alone.
+        """
+        self.module.train()
+        for _, part in self.module.named_modules():
+            kinds = " ".join(kind.__name__ for kind in type(part).__mro__)
+            if ("Dropout" in kinds or "_NormBase" in kinds) and not list(part.children()):
+                part.eval()
+        frozen = [weights for weights in self.weights.values() if not weights.requires_grad]
+        for weights in frozen:
+            weights.requires_grad_(True)
+        try:
+            with _isolated(self.module), torch.enable_grad():
+                yield
+        finally:
+            for weights in frozen:
+                weights.requires_grad_(False)
+            self.module.eval()
+            self.adapter.rest()
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        self.module.eval()
+        with _isolated(self.module), torch.no_grad():
+            yield
+
+    def unreached(self, inputs: Inputs, labels: Tensor) -> list[str]:
+        """The weights that no gradient reaches. If that is all of them, it refuses."""
+        with self.training():
+            # Cross-entropy has no slope where a model is sure. The shares differ, so none cancel.
+            found = margins(self.scores(inputs), labels)
+            loss = (found * 0.5 ** torch.arange(len(found), device=found.device)).sum()
+            if not loss.requires_grad:
+                raise InputError(_NO_GRADIENTS.format(f"those of {self.adapter.name} have none"))
+            try:
+                slopes = torch.autograd.grad(loss, [*self.weights.values()], allow_unused=True)
+            except RuntimeError as error:
+                raise InputError(_NO_GRADIENTS.format(f"backward fails: {error}")) from error
+        named = zip(self.weights, slopes, strict=True)
+        unreached = [name for name, slope in named if slope is None or not slope.any()]
+        if len(unreached) == len(self.weights):
+            raise InputError(_NO_GRADIENTS.format(f"those of {self.adapter.name} are all zero"))
+        return unreached
+
+    def state_dict(self) -> State:
+        """At rest, since some libraries keep membranes among their buffers."""
+        self.adapter.rest()
+        return self.module.state_dict()
+
+    def load(self, state: State) -> None:
+        self.adapter.rest()
+        self.module.load_state_dict(state)
+
+    def facts(self) -> dict[str, Any]:
+        """What a loader must know beyond the weights."""
+        return {"qk_layout": self.module.layout[0]} if isinstance(self.module, SpikeSCR) else {}
+
+
+def _usual_boundaries(module: nn.Module) -> list[str]:
+    if isinstance(module, SpikeSCR):
+        return list(module.shape.boundaries.values())
+    return [
+        name
+        for name, part in module.named_modules()
+        if name and not list(part.children()) and not isinstance(part, torch.jit.ScriptModule)
+    ]
+
+
+@contextmanager
+def _isolated(module: nn.Module) -> Iterator[None]:
+    """For a while, a SpikeSCR treats a batch as it would treat each input alone."""
+    if not isinstance(module, SpikeSCR) or module.layout != ("public", "public"):
+        yield
+        return
+    module.set_layout("isolated", "isolated")
+    try:
+        yield
+    finally:
+        module.set_layout("public", "public")

@@ -1,5 +1,6 @@
 """Jitter: displace every event in time by Gaussian noise, and classify the result."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -107,7 +108,10 @@ def run_jitter(job: Job, writer: StudyWriter) -> None:
         saturate=options.get("saturate", False),
         seed=request.seed,
     )
-    tables = open_tables(job, writer, ["jitter"], **asdict(settings))
+    attributes = asdict(settings)
+    if split is not None:  # The study is bound to counts, and other times can give the same counts.
+        attributes["hash_of_event_times"] = _times_sha256(_tasks(study, split))
+    tables = open_tables(job, writer, ["jitter"], **attributes)
     if not settings.true_times:
         job.progress.note(
             f"Jitter: only counts are at hand, so a bin is taken to last {settings.bin_ms:g} ms "
@@ -132,6 +136,15 @@ def _tasks(study: Study, split: Split | None) -> Iterator[Task]:
     positions = {source: position for position, source in enumerate(split.ids)} if split else {}
     for source in map(Source._make, study.inputs()):
         yield source, split.corpus.timed_events(positions[source.id]) if split else None
+
+
+def _times_sha256(tasks: Iterator[Task]) -> str:
+    digest = hashlib.sha256()
+    for _, times in tasks:
+        assert times is not None
+        digest.update(times.positions.astype("<f8").tobytes())
+        digest.update(times.features.astype("<i8").tobytes())
+    return digest.hexdigest()
 
 
 STAGE = Stage("jitter", run_jitter, validate=demand_engine, option="jitter_ms")

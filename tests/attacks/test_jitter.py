@@ -60,6 +60,17 @@ def test_an_event_of_known_time_crosses_each_edge_as_the_normal_law_says(tmp_pat
     assert (rows["prediction"] > 4).mean() == pytest.approx(norm.sf(4 / 2), abs=0.01)
 
 
+def test_other_times_in_the_same_bins_do_not_get_the_stored_draws(tmp_path):
+    def run(time):
+        events = {"t": [time], "x": [0], "y": [0]}
+        return jitter(Where(), [events], [4], tmp_path, sensor_size=(2, 2, 1), jitter_ms=[2])
+
+    first = run(22_500)
+    with pytest.raises(InputError, match="another hash of event times"):
+        run(20_100)
+    assert run(22_500).equals(first)
+
+
 def test_counts_are_conserved_at_the_edges(tmp_path):
     class Total(nn.Module):
         def forward(self, x):

@@ -46,10 +46,10 @@ def jitter_of(measure: str) -> float:
 
 def _by_source(findings: Findings) -> dict[str, pd.Series]:
     study, rows = findings.study, findings.standings.set_index("source_index")
-    values = {
-        "clean_accuracy": rows["clean_correct"],
-        "robust_accuracy": rows["standing"] == Standing.ROBUST,
-    }
+    values = {"clean_accuracy": rows["clean_correct"]}
+    if findings.robustness.constant:
+        return values  # Nothing can break it, so it would lead in every other measure.
+    values["robust_accuracy"] = rows["standing"] == Standing.ROBUST
     if study.has("attacks"):
         attacks = study.table("attacks", ["source_index", "lower", "upper"]).set_index(
             "source_index"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 
@@ -44,9 +45,11 @@ def compare(
     if not isinstance(models, Mapping) or not models:
         raise InputError('Name the models and their studies, as in {"mine": ["seed0", "seed1"]}.')
     opened = {str(name): _open(str(name), folders) for name, folders in models.items()}
-    first, *others = (findings for studies in opened.values() for findings in studies)
+    every = [findings for studies in opened.values() for findings in studies]
+    first, *others = every
     for other in others:
         _demand_comparable(first, other)
+    _demand_same_jitter([findings.study for findings in every if findings.study.has("jitter")])
 
     measures = many.measures_of(opened)
     table, differences = many.estimates(measures), many.differences(measures, next(iter(opened)))
@@ -94,4 +97,21 @@ def _demand_comparable(a: Findings, b: Findings) -> None:
             raise InputError(
                 f"{both} tried different moves: they differ in the option {key}. Audit all with "
                 "the same neighborhood."
+            )
+
+
+def _demand_same_jitter(studies: list[Study]) -> None:
+    """Equal counts get other noise if their bins last longer, or if their events have times."""
+    for a, b in pairwise(studies):
+        ours, theirs = (study.manifest.tables["jitter"].attributes for study in (a, b))
+        both = f"The jitter of {a.folder} and {b.folder} cannot be compared"
+        if ours.get("bin_ms") != theirs.get("bin_ms"):
+            raise InputError(
+                f"{both}: a bin lasts {ours['bin_ms']:g} ms in one, and {theirs['bin_ms']:g} "
+                "ms in the other. Audit all with the same bin_ms."
+            )
+        if ours.get("true_times") != theirs.get("true_times"):
+            raise InputError(
+                f"{both}: only one starts from the events' true times. Give all audits the "
+                "events, or all the counts."
             )

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from made_up_studies import COUNTS, make_study, source
 from scipy.stats import binomtest
 
@@ -23,7 +24,7 @@ def seed(folder, broken, wrong=0, **described):
     return make_study(folder, sources, **described).folder
 
 
-def attack_and_jitter(folder, upper, lost):
+def attack_and_jitter(folder, upper, lost, **settings):
     """Jitter of 5 ms makes one draw in two wrong on the first `lost` sources."""
     draws = [(i, ms, draw) for i in range(SOURCES) for ms in (0, 5) for draw in (0, 1)]
     jitter = dict(zip(["source_index", "jitter_ms", "draw"], np.transpose(draws), strict=True))
@@ -31,7 +32,7 @@ def attack_and_jitter(folder, upper, lost):
     attacks = {"source_index": np.arange(len(upper)), "lower": 2, "upper": upper}
     with write_study(folder) as writer:
         writer.put("attacks", attacks, bit_exact=False)
-        writer.put("jitter", jitter, bit_exact=False)
+        writer.put("jitter", jitter, bit_exact=False, **settings)
 
 
 @pytest.fixture
@@ -96,3 +97,36 @@ def test_studies_of_other_inputs_are_refused(tmp_path, sources, options, words):
     with pytest.raises(ssc_geometry.InputError, match=words):
         ssc_geometry.compare(models, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("other", "words"), [({"bin_ms": 1}, "same bin_ms"), ({"true_times": True}, "true times")]
+)
+def test_jitter_of_another_kind_is_refused(tmp_path, other, words):
+    models = {name: seed(tmp_path / name, 1) for name in ("without", "a", "b")}
+    settings = {"bin_ms": 5, "true_times": False}
+    attack_and_jitter(models["a"], [3] * 10, lost=1, **settings)
+    attack_and_jitter(models["b"], [3] * 10, lost=1, **settings | other)
+    with pytest.raises(ssc_geometry.InputError, match=words):
+        ssc_geometry.compare(models, tmp_path / "out")
+
+
+def test_a_constant_model_does_not_win(tmp_path):
+    def early_or_late(x):
+        return x.sum(2).unflatten(1, (2, 2)).sum(2)
+
+    def deaf(x):
+        return 0 * early_or_late(x) + torch.tensor([1.0, 0.0])
+
+    inputs = np.eye(4)[[0, 1, 1, 1], :, None]  # In bin 1, a move makes the spike a late one.
+    options = {"stages": ["census", "jitter"], "jitter_ms": [2], "engine": "general", "quiet": True}
+    dead, live = (
+        ssc_geometry.audit(model, inputs, [0] * 4, tmp_path / model.__name__, **options)
+        for model in (deaf, early_or_late)
+    )
+    result = ssc_geometry.compare({"dead": dead, "live": live}, tmp_path)
+    assert result.table.query("model == 'dead'")["measure"].tolist() == ["clean_accuracy"]
+    assert "“live” has a robust accuracy of 25.0%" in result.page.read_text()
+    latex = (tmp_path / "compare/models_brief.tex").read_text()
+    assert re.search(r"dead.*100\.0\s*& *constant\s*& *constant", latex)
+    assert "none can be called" in ssc_geometry.compare({"dead": dead}, tmp_path).page.read_text()

@@ -29,6 +29,8 @@ _NAMES = {
     "moves_upper": "Moves to break: at most",
 }
 _MARKERS = "osD^v<>Ph"
+_CONSTANT = "constant"
+_MOST_NAMES_INSIDE = 4  # A longer legend would cover the curves.
 
 
 def _name(measure: str) -> str:
@@ -50,7 +52,7 @@ def _interval(measure: str, low: float, high: float, sign: str = "") -> str:
 def _estimate(measure: str, brief: bool, row: Row) -> str:
     mean, sd, low, high = (row[f"{measure}{end}"] for end in ("", "_sd", "_low", "_high"))
     if np.isnan(mean):
-        return NOT_RUN
+        return _CONSTANT if row["constant"] else NOT_RUN
     if np.isinf(mean):
         return "not found"
     spread = "" if np.isnan(sd) else f" ± {_number(measure, sd)}"
@@ -61,7 +63,7 @@ def _estimate(measure: str, brief: bool, row: Row) -> str:
 def models(
     studies: Models, measures: Measures, estimates: pd.DataFrame, differences: pd.DataFrame
 ) -> Section:
-    accuracies = ["clean_accuracy", "robust_accuracy"]
+    accuracies = [name for name in ("clean_accuracy", "robust_accuracy") if name in measures]
     panels = [partial(_dots, measures, estimates, accuracies, "Accuracy (%)")]
     if "moves_lower" in measures:
         panels.append(partial(_dots, measures, estimates, MOVES, "Moves to break (median)"))
@@ -82,6 +84,7 @@ def _models_table(
 ) -> Table:
     """The brief form has no intervals, and so fits a printed page."""
     frame = pd.DataFrame({"model": list(studies), "studies": list(map(len, studies.values()))})
+    frame["constant"] = [any(one.robustness.constant for one in own) for own in studies.values()]
     columns = {"Model": cell("{model}"), "Studies": count("studies")}
     for measure in measures:
         rows = estimates[estimates["measure"] == measure].set_index("model")
@@ -96,6 +99,8 @@ def _models_table(
     if "moves_lower" in measures:
         shared = next(iter(measures["moves_lower"].values())).shape[1]
         note += f" Moves are medians over the {plural(shared, 'source')} that all get right."
+    if frame["constant"].any():
+        note += " A constant model ignores its input, and so has no measure of robustness."
     if brief:
         return Table(
             "models_brief", "The table without intervals", frame, columns, note, folded=True
@@ -127,7 +132,9 @@ def _studies_table(studies: Models) -> Table:
             "folder": str(findings.study.folder),
             "contract": findings.study.manifest.contract,
             "clean_accuracy": findings.robustness.clean_accuracy,
-            "robust_accuracy": findings.robustness.robust_accuracy,
+            "robust_accuracy": (
+                np.nan if findings.robustness.constant else findings.robustness.robust_accuracy
+            ),
         }
         for name, seeds in studies.items()
         for findings in seeds
@@ -137,7 +144,9 @@ def _studies_table(studies: Models) -> Table:
         "Study": cell("{folder}"),
         "Engine": cell("{contract}"),
         "Clean accuracy": cell("{clean_accuracy:.1%}"),
-        "Robust accuracy": cell("{robust_accuracy:.1%}"),
+        "Robust accuracy": lambda row: (
+            _CONSTANT if np.isnan(row["robust_accuracy"]) else f"{row['robust_accuracy']:.1%}"
+        ),
     }
     return Table("studies", "Each study", frame, columns, labels=3, folded=True)
 
@@ -147,8 +156,9 @@ def _dots(
 ) -> None:
     names = list(measures[shown[0]])
     looks = [(-0.17, COLORS["changed"], "o"), (0.17, COLORS["adverse"], "s")]
-    for measure, (shift, color, marker) in zip(shown, looks, strict=True):
-        scale, places = 1 if measure in MOVES else 100, np.arange(len(names)) + shift
+    for measure, (shift, color, marker) in zip(shown, looks, strict=False):
+        scale = 1 if measure in MOVES else 100
+        places = [names.index(name) + shift for name in measures[measure]]
         rows = estimates[estimates["measure"] == measure].replace(np.inf, np.nan)
         axes.hlines(places, scale * rows["low"], scale * rows["high"], color, alpha=0.5)
         axes.plot(scale * rows["mean"], places, marker, color=color, label=_name(measure))
@@ -171,17 +181,27 @@ def _jitter_curves(estimates: pd.DataFrame, axes: Axes) -> None:
         )
         names.append(str(name))
     axes.set(title="Accuracy under jitter (%)", xlabel="Standard deviation of the jitter (ms)")
-    axes.legend(lines, plots.short(names))
+    if len(names) <= _MOST_NAMES_INSIDE:
+        axes.legend(lines, plots.short(names))
+    else:
+        left, bottom, width, height = axes.get_position().bounds
+        axes.set_position((left - 0.1 * width, bottom, 0.72 * width, height))
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1.05), "labelspacing": 0.25}
+        axes.legend(lines, plots.short(names, 14), fontsize=7.5, **beside)
 
 
 def conclude(estimates: pd.DataFrame, differences: pd.DataFrame, move: str) -> Conclusion:
     robust = estimates[estimates["measure"] == "robust_accuracy"]
+    if robust.empty:
+        lead = "Each has a study whose scores never vary. Check that its weights were loaded."
+        return Conclusion("Every model is constant, so none can be called robust.", [], lead)
     best = robust[np.isclose(robust["mean"], robust["mean"].max())]
     names, value = " and ".join(f"“{name}”" for name in best["model"]), f"{best['mean'].max():.1%}"
     if len(robust) == 1:
         headline = f"{names} has a robust accuracy of {value}."
     elif len(best) == len(robust):
-        headline = f"All the models have a robust accuracy of {value}."
+        which = "All the models" if len(best) == estimates["model"].nunique() else names
+        headline = f"{which} have a robust accuracy of {value}."
     else:
         headline = f"Robust accuracy is highest for {names}, at {value}."
     lead = (
@@ -197,8 +217,9 @@ def conclude(estimates: pd.DataFrame, differences: pd.DataFrame, move: str) -> C
 def notes(studies: Models) -> list[str]:
     every = [findings for seeds in studies.values() for findings in seeds]
     constant = [
-        f"The model of {findings.study.folder} is constant: its scores never vary."
-        for findings in every
+        f"“{name}” is constant in {findings.study.folder}: its scores never vary."
+        for name, seeds in studies.items()
+        for findings in seeds
         if findings.robustness.constant
     ]
     stored = dict.fromkeys(note for findings in every for note in findings.study.manifest.notes)

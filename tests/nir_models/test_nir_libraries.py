@@ -11,6 +11,7 @@ import torch
 from snntorch.export_nir import export_to_nir
 from torch import nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import load_nir
 
 pytestmark = pytest.mark.filterwarnings("ignore:nirtorch.extract_nir_graph")
@@ -70,6 +71,11 @@ def run_snntorch(net, x):
         ("RLeaky", "zero", True, "zero_late"),
         ("RSynaptic", "subtract", True, "subtract_late"),
         ("RSynaptic", "zero", True, "zero_late"),
+        ("Leaky", "zero", False, "zero"),
+        ("Synaptic", "subtract", False, "subtract"),
+        ("Synaptic", "zero", False, "zero"),
+        ("RLeaky", "subtract", False, "subtract"),
+        ("RLeaky", "zero", False, "zero"),
     ],
 )
 def test_snntorch(kind, mechanism, delay, reset, tmp_path):
@@ -99,6 +105,12 @@ def test_snntorch_cnn_with_a_last_layer_that_neither_leaks_nor_resets(tmp_path):
     graph = export_to_nir(net, x[:1, 0], ignore_dims=[0])
     options = {"dt": 1e-4, "reset": "subtract_late", "nodes": {"5": {"reset": "none"}}}
     assert_same(graph, options, x, run_snntorch(net, x), tmp_path)
+
+
+def test_a_module_that_norse_cannot_export_is_named():
+    net = norse.SequentialState(nn.Linear(6, 8), norse.LIFCell(), nn.Linear(8, 3), norse.LICell())
+    with pytest.raises(InputError, match="node '3' is None"):
+        load_nir(norse.to_nir(net, torch.ones(1, 6)), {"dt": 1e-6, "reset": "zero"})
 
 
 def norse_cell(kind, size):

@@ -109,6 +109,11 @@ def _fields_of(node: Any) -> dict[str, Any]:
     fields = {**vars(node), "type": type(node).__name__}
     if is_nir(node):
         fields["type"] = "NIRGraph"
+        if empty := [name for name, inner in node.nodes.items() if inner is None]:
+            raise InputError(
+                f"The NIR node {empty[0]!r} is None: its library could not export that module. "
+                "Audit the network itself, or export it with a module that the library knows."
+            )
         fields["nodes"] = {name: _fields_of(inner) for name, inner in node.nodes.items()}
     elif fields["type"] == "Input":
         fields["shape"] = next(iter(node.input_type.values()))

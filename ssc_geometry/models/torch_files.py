@@ -16,7 +16,8 @@ from ssc_geometry.files import check_readable
 
 SAVE_WEIGHTS = "torch.save(model.state_dict(), 'weights.pt')"
 _DEEPEST = 4
-_NUMPY_NAMES = (
+_UNREAD_NAMES = (
+    "torch.torch_version.TorchVersion",
     "numpy.dtype",
     "numpy.ndarray",
     *(
@@ -28,7 +29,7 @@ _NUMPY_NAMES = (
 
 
 class _Unread:
-    """Takes the place of a NumPy value, such as an accuracy. NumPy never sees the file's bytes."""
+    """Takes the place of torch's version, or a NumPy value. NumPy never sees the file's bytes."""
 
     def __init__(self, *_arguments: Any) -> None:
         pass
@@ -37,7 +38,7 @@ class _Unread:
         pass
 
     def __repr__(self) -> str:
-        return "a NumPy value"
+        return "an unread value"
 
 
 def read_torch_file(path: Path) -> Any:
@@ -49,20 +50,25 @@ def read_torch_file(path: Path) -> Any:
             f"torch {torch.__version__} cannot open {path} without the risk of running code in "
             "it. Upgrade to 2.6 or later, or load the weights where you build the model."
         )
-    stand_ins = torch.serialization.safe_globals([(_Unread, name) for name in _NUMPY_NAMES])
+    stand_ins = torch.serialization.safe_globals([(_Unread, name) for name in _UNREAD_NAMES])
     try:
         with warnings.catch_warnings(), stand_ins:
-            warnings.filterwarnings("ignore", message="Detected pickle protocol")
+            warnings.filterwarnings("ignore", message="Detected pickle protocol|.*TorchScript")
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         culprit = re.search(r"GLOBAL ([\w.]+)", str(error))
-        holds = f" (it holds {culprit[1]})" if culprit else ""
+        holds = f" (it holds {culprit[1]})" if culprit else " in torch's default pickle protocol"
         raise InputError(
             f"{path} is not a checkpoint of plain tensors{holds}, and unpickling anything else "
             f"could run code. If you trust it, load it yourself and save only the weights: "
             f"{SAVE_WEIGHTS}."
         ) from error
     except Exception as error:  # A damaged file fails in whichever part of torch meets the damage.
+        if "TorchScript" in str(error):
+            raise InputError(
+                f"{path} is a TorchScript archive, which holds code. If you trust it, open it with "
+                "torch.jit.load and audit that model, with no checkpoint."
+            ) from error
         raise InputError(f"{path} is cut short or is not a torch checkpoint.") from error
 
 

@@ -24,6 +24,8 @@ USUAL_PLACES = (("model_state_dict",), ("state_dict",))
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 # What a trainer such as Lightning keeps beside the network.
 _TRAINERS_OWN = re.compile(r"loss|criterion|metric|(\b|_)acc(uracy)?(\b|_)")
+# torch's AveragedModel keeps this beside the weights of its module.
+_AVERAGING_COUNTER = "n_averaged"
 # The last part of the name of a buffer that holds a neuron's passing state.
 _NEURON_STATE = re.compile(
     r"_?([vuis]|isyn|syn_exc|syn_inh|(\w+_)?(v?mem|membrane|potential|syn|spk|spikes?|state))_?\d*"
@@ -172,7 +174,7 @@ def _readings(own: _Tensors, place: tuple[Any, ...], saved: dict[str, Any]) -> I
                 continue
             renamed = {wanted[short]: saved[offered[short]] for short in offered if short in wanted}
             values, faults = _compared(own, renamed)
-            used = {offered[short] for short in offered if short in wanted}
+            used = {offered[short] for short in offered.keys() & {*wanted, _AVERAGING_COUNTER}}
             faults += [
                 f"the model has no {name}"
                 for short, name in saved_names.items()

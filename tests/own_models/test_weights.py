@@ -80,10 +80,25 @@ def test_whatever_is_saved_beside_the_weights(load, pack, zipped):
         "optimiser": optimiser.state_dict(),
         "accuracy": np.float64(0.9),
         "history": np.arange(3),
+        "torch": torch.__version__,
         "random": torch.get_rng_state(),
     }
     content = pack(trained.state_dict(), rest)
     assert_same(load(content, build(), _use_new_zipfile_serialization=zipped), trained)
+
+
+def test_averaged_weights(load):
+    averaged = torch.optim.swa_utils.AveragedModel(build())
+    assert_same(load(averaged.state_dict(), build()), averaged.module)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::UserWarning")
+def test_intact_files_that_cannot_be_read_are_not_called_damaged(load, tmp_path):
+    torch.jit.script(build()).save(tmp_path / "script.pt")
+    with pytest.raises(InputError, match="TorchScript archive"):
+        load_weights(build(), tmp_path / "script.pt")
+    with pytest.raises(InputError, match="default pickle protocol"):
+        load(build().state_dict(), build(), pickle_protocol=4)
 
 
 def test_an_infinite_mask(load):

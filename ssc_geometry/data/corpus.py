@@ -81,6 +81,8 @@ class ArrayCorpus:
             self._compare_second_reading(inputs)
         if self.framer:
             self.framer.refuse_guesses()
+            if datasets.declared(inputs, "transform") is not None:
+                self.framer.refuse_stale_size()
         if self.labels.max() >= len(self.class_names):
             self.class_names = []  # The labels are not the numbers of the dataset's own classes.
 
@@ -147,7 +149,10 @@ class ArrayCorpus:
                     if others:
                         self._remark("Each item was read as (input, label); the rest was not used.")
                 elif labels is None:
-                    raise InputError("Give labels, or inputs that are (input, label) pairs.")
+                    raise InputError(
+                        "The inputs are not (input, label) pairs. Pair them, as with "
+                        "list(zip(inputs, labels)), or give `audit` its argument labels."
+                    )
                 else:
                     label = given[index] if given else 0
                 with _naming(index):
@@ -218,13 +223,12 @@ def check_corpus(corpus: Corpus, features: int, classes: int) -> None:
     for index, label in enumerate(corpus.labels):
         if not 0 <= label < classes:
             raise InputError(
-                f"Utterance {index} has the label {label}; the model's classes are 0 to "
-                f"{classes - 1}."
+                f"Input {index} has the label {label}; the model's classes are 0 to {classes - 1}."
             )
         if index and isinstance(corpus, ArrayCorpus):
             continue  # It has read them all, and they agree with the first.
         if (found := corpus[index].shape[1]) != features:
-            raise InputError(f"Utterance {index} has {found} features; the model takes {features}.")
+            raise InputError(f"Input {index} has {found} features; the model takes {features}.")
 
 
 @contextmanager
@@ -268,7 +272,10 @@ def _checked_counts(values: np.ndarray, framing: Framing) -> np.ndarray:
             f"must hold counts, whole numbers from 0 to {MAX_COUNT:,}. Scale them in the model."
         )
     if framing.steps not in (None, len(values)):
-        raise InputError(f"{shaped}, and is binned already. Leave out steps, which is for events.")
+        raise InputError(
+            f"{shaped}. If it is binned already, leave out steps. If it holds events, give it "
+            "the fields t and x, and for a camera y and p."
+        )
     if framing.sensor_size:
         frame = tuple(framing.sensor_size[::-1])
         if values.shape[1:] == (math.prod(frame),) and frame[1] > 1:

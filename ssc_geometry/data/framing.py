@@ -16,6 +16,7 @@ MAX_RECORDS = 20_000_000
 MILLISECONDS = {"s": 1000.0, "ms": 1.0, "us": 0.001}
 _NAME_THE_UNIT = 'Say what the events are timed in: time_unit="s", "ms" or "us".'
 _SHORTEST_LIKELY_MS = 10
+_CORNER = 0.75  # Events within this share of a sensor's width and height seem to be from a smaller.
 
 
 class Events(NamedTuple):
@@ -88,7 +89,7 @@ class Framer:
             )
         usual = PAPER_BINNING.channel_group if self.width == UNITS and not camera else 1
         self.group = framing.channel_group or usual
-        self.channels_used = 0
+        self.channels_used = self._rows_used = 0
         self._signs: set[int] = set()
         self._events = self._dropped = self._longest = 0
         self._widest_span_ms, self._fractional_times = 0.0, False
@@ -133,6 +134,17 @@ class Framer:
                 f"The events use only channels 0 to {self.channels_used - 1} of {self.width}. If "
                 "they have been reduced already, pass channel_group=1. To join them all the "
                 f"same, pass channel_group={self.group}."
+            )
+
+    def refuse_stale_size(self) -> None:
+        """A transform that crops or downsamples leaves the dataset's `sensor_size` as it was."""
+        used = self.channels_used, self._rows_used
+        in_corner = 0 < used[0] <= _CORNER * self.width and used[1] <= _CORNER * self.height
+        if self.camera and self.framing.sensor_size is None and in_corner:
+            raise InputError(
+                f"The dataset declares a sensor of {self._size()}, but after its transform the "
+                f"events reach only {used[0]} columns and {used[1]} rows. Give the size that the "
+                "model was trained on: sensor_size=(width, height, polarities)."
             )
 
     def note(self) -> str:
@@ -203,6 +215,7 @@ class Framer:
         x = self._coordinate("x", columns["x"], self.width)
         y = self._coordinate("y", columns["y"], self.height) if self.camera else 0
         self.channels_used = max(self.channels_used, int(x.max(initial=-1)) + 1)
+        self._rows_used = max(self._rows_used, int(np.max(y, initial=-1)) + 1)
         rows = self._polarity(columns.get("p")) * self.height + y
         return (rows * self.frame_shape[-1] + x // self.group).astype(np.int32)
 

@@ -141,7 +141,7 @@ def list_of(item: Kind, *, lone_name_ok: bool = False) -> Kind:
         if lone_name_ok and isinstance(values, str):
             values = [values]
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-            raise InputError(f"{name} must be a list, not a {type(values).__name__}.")
+            raise InputError(f"{name} must be a list; its type is {type(values).__name__}.")
         return tuple(item.checked(name, value) for value in values)
 
     def from_text(text: str) -> list[Any]:

@@ -196,6 +196,15 @@ def test_a_tonic_dataset_works_raw_framed_and_cached(tmp_path):
         assert not any("vary" in note for note in split.corpus.notes)
 
 
+def test_a_downsampling_transform_needs_its_sensor_size(tmp_path):
+    halved = Recordings(tmp_path, transform=tonic.transforms.Downsample(spatial_factor=0.5))
+    with pytest.raises(InputError, match=r"only 3 columns and 2 rows.*sensor_size"):
+        split_of(halved)
+    assert split_of(halved, sensor_size=(3, 2, 2)).frame_shape == (2, 2, 3)
+    flipped = Recordings(tmp_path, transform=tonic.transforms.RandomFlipLR(SENSOR, p=1))
+    assert split_of(flipped).frame_shape == SENSOR[::-1]
+
+
 def test_raw_nmnist_files_give_the_published_frames(shared):
     folder = shared / "zoo" / "nmnist_cnn"
     nmnist, files = tonic.datasets.NMNIST, sorted((folder / "raw").iterdir())

@@ -139,6 +139,26 @@ def test_a_layer_built_for_one_batch_size_gets_it(audit, steps):
     assert_as_judged(study, inputs_of(steps), plain_loop)
 
 
+def test_frames_of_the_wrong_size_are_not_taken_for_sequences(audit):
+    """One frame of two polarities would pass for two steps of one."""
+
+    class OnePolarity(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(12, 3)
+
+        def forward(self, x):
+            v = 0
+            for step in x.flatten(2).unbind(1):
+                v = 0.5 * v + self.layer(step)
+            return v
+
+    frames = np.random.default_rng(0).poisson(0.5, (2, 5, 2, 3, 4))
+    with pytest.raises(InputError, match="1x24 and 12x3") as refusal:
+        audit(OnePolarity(), frames, layout="BTCHW", readout=None)
+    assert "BCHW" not in str(refusal.value)
+
+
 def test_squeezed_scores(audit):
     network = Loops()
     assert_as_judged(audit(lambda x: network(x).sum(1).squeeze(), readout=None), INPUTS, plain_loop)

@@ -177,6 +177,8 @@ def _follows(before: Tensor, after: Tensor, order: np.ndarray) -> bool:
     for axis, size in enumerate(before.shape):
         if size == steps:
             expected.append(before.index_select(axis, index))
+    if before.ndim and len(before) % steps == 0:  # A module that is called several times a step.
+        expected.append(before.unflatten(0, (steps, -1))[index].flatten(0, 1))
     tolerance = ROUNDING * float(before.abs().max())
     # Spikes are sparse, so differences are counted against the values that are not zero.
     allowed = _FLIPPED * int(before.count_nonzero())

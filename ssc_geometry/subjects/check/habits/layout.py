@@ -95,7 +95,12 @@ def _refused(given: Attempt, other: Attempt) -> tuple[Attempt, list[Finding]]:
         'every step into scores with a readout, such as readout="sum".'
     )
     if given.error:
-        raise ModelError(f"{given.error} {detail} {advice}") from given.error
+        # Inputs of the wrong size can fit another layout by chance, so this is no certainty.
+        raise ModelError(
+            f"{given.error} Check that it was built for steps of the shape "
+            f"{list(given.adapter.frame_shape)}. If so, it seems that the network "
+            f"{_MEANING[layout]}. {advice}"
+        ) from given.error
     return given, [Finding("Layout", "failed", detail, advice)]
 
 

@@ -186,8 +186,8 @@ def _jitter_curves(estimates: pd.DataFrame, axes: Axes) -> None:
     else:
         left, bottom, width, height = axes.get_position().bounds
         axes.set_position((left - 0.1 * width, bottom, 0.72 * width, height))
-        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1.05), "labelspacing": 0.25}
-        axes.legend(lines, plots.short(names, 14), fontsize=7.5, **beside)
+        beside = {"bbox_to_anchor": (1, 1.05), "labelspacing": 0.25, "fontsize": 7.5}
+        axes.legend(lines, plots.short(names, 14), loc="upper left", **beside)
 
 
 def conclude(estimates: pd.DataFrame, differences: pd.DataFrame, move: str) -> Conclusion:

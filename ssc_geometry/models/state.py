@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 # Where torch and spikingjelly keep attributes that are not in an object's own dictionary.
 _STORES = ("_parameters", "_buffers", "_memories")
+_STRUCTURE = ("_modules", "_forward_hooks", "_forward_pre_hooks")
 _BOOKKEEPING = {*vars(nn.Module()), *_STORES, "_trainer"}
 _LIBRARY_RESETS = {"spikingjelly": "reset", "snntorch": "reset_mem", "rockpool": "reset_state"}
 _HELPER_DEPTH = 2
@@ -185,6 +186,29 @@ class Snapshot:
 
     def _slots(self) -> Iterator[Slot]:
         return (slot for item in self._objects.items() for slot in slots(*item))
+
+
+class Structure:
+    """The layers and hooks of some modules, as they are now. A `Snapshot` has neither."""
+
+    def __init__(self, objects: dict[str, Any]) -> None:
+        self._slots = [
+            Slot(path, holder, None, name)
+            for path, holder in objects.items()
+            for name in _STRUCTURE
+            if isinstance(holder, nn.Module)
+        ]
+        self._kept = [_Kept(slot.get()) for slot in self._slots]
+
+    def is_unchanged(self) -> bool:
+        pairs = zip(self._slots, self._kept, strict=True)
+        return all(kept.is_still(slot.get()) for slot, kept in pairs)
+
+    def restore(self) -> None:
+        for slot, kept in zip(self._slots, self._kept, strict=True):
+            if not kept.is_still(slot.get()):
+                slot.put(kept.value)
+                kept.undo()
 
 
 def fresh(value: Any, device: str | None = None) -> Any:

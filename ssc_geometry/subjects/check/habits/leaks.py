@@ -11,7 +11,16 @@ import numpy as np
 import torch
 
 from ssc_geometry.models.adapter import Adapter, ModelError
-from ssc_geometry.models.state import Absent, Rest, Slot, Snapshot, arrays_in, fresh, library_reset
+from ssc_geometry.models.state import (
+    Absent,
+    Rest,
+    Slot,
+    Snapshot,
+    Structure,
+    arrays_in,
+    fresh,
+    library_reset,
+)
 from ssc_geometry.subjects.check.habits.randomness import steadied
 from ssc_geometry.subjects.check.habits.trials import (
     busy,
@@ -164,14 +173,25 @@ def _reset_methods(adapter: Adapter, probe: np.ndarray) -> tuple[Callable[[], An
     for holder in adapter.holders.values():
         names = [] if library_reset(holder) else filter(_RESET.fullmatch, dir(type(holder)))
         for method in filter(inspect.ismethod, (getattr(holder, name) for name in names)):
-            with trial(adapter), suppress(Exception):  # It may want arguments.
-                snapshot = Snapshot(adapter.holders)
-                method()
-                touched.append((method, {slot.path for slot in snapshot.changed()}))
+            if paths := _touched_by(method, adapter):
+                touched.append((method, paths))
     if not touched:
         return ()
     try:
         state = _changes(adapter, probe, Rest(methods=tuple(method for method, _ in touched)))
     except ModelError:
         return ()
-    return tuple(method for method, paths in touched if paths and paths <= set(state))
+    return tuple(method for method, paths in touched if paths <= set(state))
+
+
+def _touched_by(method: Callable[[], Any], adapter: Adapter) -> set[str]:
+    """The attributes that it changes. None at all if it builds the model, as an `init` may."""
+    with trial(adapter):
+        snapshot, structure = Snapshot(adapter.holders), Structure(adapter.holders)
+        try:
+            method()
+            return {slot.path for slot in snapshot.changed()} if structure.is_unchanged() else set()
+        except Exception:  # It may want arguments.
+            return set()
+        finally:
+            structure.restore()

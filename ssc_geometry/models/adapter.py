@@ -47,6 +47,7 @@ class Adapter:
     state_paths: frozenset[str] = frozenset()  # The attributes that a call changes.
     carry: Carry | None = None
     stack_axis: int = 0  # Where a readout function expects time, in outputs that we stack.
+    swaps_axes: bool = False  # Whether its output has batch and time the other way round.
     fixed_batch: int | None = None  # The one batch size that the model was built for.
     draw: Draw | None = None
 
@@ -177,7 +178,8 @@ class Adapter:
             if rows == 1 and scores.ndim == 2 and len(scores) == steps > 1:
                 scores = READOUTS[self.readout](scores[:, None])  # squeeze() took the batch axis.
             elif scores.ndim == 3:
-                by_step = scores.transpose(0, 1) if self.layout.startswith("BT") else scores
+                is_batch_first = self.layout.startswith("BT") != self.swaps_axes
+                by_step = scores.transpose(0, 1) if is_batch_first else scores
                 scores = READOUTS[self.readout](by_step)
         if rows == 1 and scores.ndim == 1 and len(scores) > 1:
             scores = scores[None]

@@ -109,6 +109,48 @@ def test_a_readout_function_gets_time_where_it_expects_it(audit, axis):
     assert_as_judged(study, INPUTS, plain_loop)
 
 
+@pytest.mark.parametrize("layout", ["BTF", "TBF"])
+@pytest.mark.parametrize("kind", [Loops, LoopsTimeFirst])
+def test_an_output_with_batch_and_time_the_other_way_round(audit, kind, layout):
+    network = kind()
+    study = audit(lambda x: network(x).transpose(0, 1), layout=layout, batch_size=len(INPUTS[0]))
+    assert_as_judged(study, INPUTS, plain_loop)
+
+
+class FixedLength(Loops):
+    def forward(self, x):
+        return super().forward(x.reshape(len(x), len(INPUTS[0]), x.shape[2]))
+
+
+def test_time_on_the_last_axis_is_not_taken_for_classes(audit):
+    network = FixedLength()
+    with pytest.raises(CheckError, match="classes on the output's last axis"):
+        audit(lambda x: network(x).mT)
+    as_many_classes_as_steps = audit(lambda x: network(x).repeat(1, 1, 2))
+    assert_as_judged(as_many_classes_as_steps, INPUTS, lambda x: np.tile(plain_loop(x), 2))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda model: setattr(model, "last", nn.Linear(7, 3)),
+        lambda model: delattr(model, "first"),
+        lambda model: model.last.register_forward_hook(lambda _, __, output: -output),
+        lambda model: model.last.reset_parameters(),
+    ],
+)
+@pytest.mark.parametrize("kind", [FixedLength, Leaks])
+def test_a_method_that_builds_the_model_is_not_taken_for_its_reset(audit, kind, build):
+    model = type("Built", (kind,), {"init": build})().eval()
+    layers = list(model.children())
+    model(torch.ones(1, *INPUTS[0].shape))  # State from an earlier use, if it keeps any.
+    assert_as_judged(audit(model), INPUTS, plain_loop)
+    assert list(model.children()) == layers
+    model.reset_states()
+    scores = model(torch.tensor(INPUTS[:1]).float()).sum(1)[0].detach()
+    np.testing.assert_array_equal(scores, plain_loop(INPUTS[0]))
+
+
 @pytest.mark.parametrize(("kind", "layout"), [(Keeps, "BF"), (LoopsTimeFirst, "TBF")])
 def test_a_wrapper_that_hides_a_wrong_layout_is_refused(audit, kind, layout):
     network = kind()

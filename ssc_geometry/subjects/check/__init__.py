@@ -10,11 +10,12 @@ from ssc_geometry.data.binning import pad
 from ssc_geometry.models.adapter import Adapter, ModelError
 from ssc_geometry.models.draws import seeded
 from ssc_geometry.subjects.check.coupling import check_batches
-from ssc_geometry.subjects.check.habits.trials import busy
+from ssc_geometry.subjects.check.habits.trials import busy, scores_of
 from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, Verdict, gaps
 
 SAMPLES = 6
 _PADDING_STEPS = 7
+_CLASSES_LAST = "Put the classes on the output's last axis."
 
 
 def check_model(
@@ -100,10 +101,13 @@ def _padding(adapter: Adapter, counts: np.ndarray) -> Finding:
     try:
         padded = adapter(adapter.tensor(pad([counts], len(counts) + _PADDING_STEPS)[0]))
     except ModelError:
+        if native.size == len(counts) and _scores_are_steps(adapter, counts.shape):
+            detail = "The readout gives a score for each time step, and not for each class."
+            return Finding("Readout", "failed", detail, _CLASSES_LAST)
         return Finding("Padding", "ok", "The model takes inputs of one length only.")
     if native.shape != padded.shape:
         detail = "The number of scores grows with the input's length."
-        return Finding("Padding", "failed", detail, "Put the classes on the output's last axis.")
+        return Finding("Padding", "failed", detail, _CLASSES_LAST)
     if (gap := gaps(native, padded)[0]) <= ROUNDING:
         return Finding("Padding", "ok", "Silent steps at the end leave the scores as they are.")
     return Finding(
@@ -112,3 +116,17 @@ def _padding(adapter: Adapter, counts: np.ndarray) -> Finding:
         f"{_PADDING_STEPS} silent steps at the end change the scores by {gap:.2g} of their size.",
         "The audit never pads. Results from padded batches may differ from its own.",
     )
+
+
+def _scores_are_steps(adapter: Adapter, shape: tuple[int, ...]) -> bool:
+    """Whether the later half of an input changes the later half of the scores, and no others."""
+    half = shape[0] // 2
+    if not isinstance(adapter.readout, str) or half < 2:
+        return False
+    first, second = busy(shape), busy(shape)
+    second[half:] = 0
+    a, b = scores_of(adapter, first[None]), scores_of(adapter, second[None])
+    if a is None or b is None:
+        return False
+    changed = (a != b)[0]
+    return bool(changed[half:].any() and not changed[:half].any())

@@ -75,7 +75,7 @@ def _attempt(adapter: Adapter, counts: np.ndarray) -> Attempt:
         except ModelError as error:
             failure = error
             continue
-        rested = _with_stack_axis(rested, probe)
+        rested = _with_output_axes(_with_stack_axis(rested, probe), probe)
         error_of_scores = _error_of_scores(rested, counts)
         if not error_of_scores and probe is not counts and scores_of(rested, probe[None]) is None:
             continue  # Its readout insists on the length.
@@ -107,6 +107,17 @@ def _with_stack_axis(adapter: Adapter, probe: np.ndarray) -> Adapter:
             if scores_of(option, batch) is not None:
                 return option
     return adapter
+
+
+def _with_output_axes(adapter: Adapter, probe: np.ndarray) -> Adapter:
+    """A loop over x[:, t] that ends in torch.stack takes the batch first, and gives time first."""
+    if takes_steps(adapter.layout) or not isinstance(adapter.readout, str):
+        return adapter
+    if scores_of(adapter, probe[None]) is not None:
+        return adapter
+    swapped = replace(adapter, swaps_axes=True)
+    fits = all(scores_of(swapped, np.stack([probe] * rows)) is not None for rows in (1, 2))
+    return swapped if fits else adapter
 
 
 def _error_of_scores(adapter: Adapter, counts: np.ndarray) -> ModelError | None:

@@ -15,6 +15,7 @@ from ssc_geometry.graph.operations import in_torch
 
 torch.manual_seed(0)
 WEIGHT, VECTOR, KERNEL = torch.randn(24, 24), torch.randn(24), torch.randn(4, 1, 2, 2, 2)
+POOLS = torch.randint(8, (24,))
 
 
 def frames(x):
@@ -63,6 +64,13 @@ FUNCTIONS = [
     lambda x: F.max_pool1d(x, 3, 2, ceil_mode=True),
     lambda x: F.avg_pool2d(frames(x), 2, 1, 1) + F.adaptive_max_pool2d(frames(x), 1),
     lambda x: nn.functional.normalize(x, dim=2),
+    lambda x: x.gather(1, ((torch.arange(6)[:, None] - POOLS) % 6)[None]),
+    lambda x: torch.ones(1, 6, 9).index_add(2, POOLS, x, alpha=2),
+    lambda x: torch.zeros(1, 2, 24).index_add_(1, torch.arange(6) // 3, (x > 0).float()),
+    lambda x: x.scatter_add(2, POOLS[:20].expand(1, 5, 20), x * x),
+    lambda x: x.tril(1) + 2 * x.triu(3) + (x @ x.mT).tril() @ x,
+    lambda x: (x > 0.5).float().argmax(1) + x.argmin(-1, True) + x.argmax(),
+    F.glu,
 ]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ssc_geometry.graph.capture.formulas import scaled
+from ssc_geometry.graph.capture.formulas import ELEMENTWISE, scaled
 from ssc_geometry.graph.capture.names import ZERO, constant
 from ssc_geometry.graph.capture.sums import Window
 from ssc_geometry.graph.capture.symbols import NoExactForm, Symbol
@@ -218,6 +218,25 @@ def _running(operation: str, x: Symbol, axis: int, *_: Any) -> Symbol:
     return x.named(np.stack(results, axis))
 
 
+def _position_of(operation: str, x: Symbol, axis: int | None, _keepdim: bool) -> Symbol:
+    """The first of the largest or least elements, such as the step of a first spike."""
+    if axis is None:
+        x, axis = x.named(x.names.ravel()), 0
+    length = x.shape[axis]
+    along = [length if a == axis % len(x.shape) else 1 for a in range(len(x.shape))]
+    is_extreme = x.equals(x.reduce(operation, axis))
+    return is_extreme.where(np.arange(length).reshape(along), length).reduce("min", axis)
+
+
+def _triangle(keep: Callable[..., np.ndarray], x: Symbol, diagonal: int) -> Symbol:
+    return x.named(np.where(keep(np.ones(x.shape[-2:], bool), diagonal), x.names, ZERO))
+
+
+def _glu(x: Symbol, axis: int) -> Symbol:
+    value, gate = map(x.named, np.split(x.names, 2, axis))
+    return value * ELEMENTWISE["sigmoid"](gate)
+
+
 def _reduction(operation: str) -> Callable[..., Symbol]:
     def reduce(x: Symbol, axes: Any = None, *_: Any) -> Symbol:
         if isinstance(axes, Symbol):  # max(x, y)
@@ -253,6 +272,10 @@ LAYERS: dict[str, Callable[..., Symbol]] = {
     **{name: _reduction(name[-3:]) for name in ("max", "amax", "min", "amin")},
     "any": lambda x, axes=None, *_: x.differs(0).reduce("max", axes),
     "all": lambda x, axes=None, *_: x.differs(0).reduce("min", axes),
+    **{f"arg{name}": partial(_position_of, name) for name in ("max", "min")},
+    "tril": partial(_triangle, np.tril),
+    "triu": partial(_triangle, np.triu),
+    "glu": _glu,
     "var": _variance,
     "std": lambda *arguments: _variance(*arguments).apply("sqrt"),
     "linalg_vector_norm": _norm,

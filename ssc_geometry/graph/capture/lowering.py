@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssc_geometry.graph.capture.formulas import ELEMENTWISE
+from ssc_geometry.graph.capture.formulas import ELEMENTWISE, scaled
 from ssc_geometry.graph.capture.layers import LAYERS
-from ssc_geometry.graph.capture.names import constant
-from ssc_geometry.graph.capture.shadows import Shadows
+from ssc_geometry.graph.capture.names import ZERO, constant
+from ssc_geometry.graph.capture.shadows import LARGEST_TENSOR, Shadows
 from ssc_geometry.graph.capture.symbols import Context, NoExactForm, Symbol
 
 # Their results depend on a tensor's shape at most.
@@ -28,6 +28,7 @@ _MOVING = {
     *(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)),
 }
 _MOVED_ARGUMENTS = {"self", "tensors", "src", "source", "values", "value"}
+_ADDING_AT = {"index_add": "source", "scatter_add": "src"}  # Each with what it adds.
 _COPYING = {"clone": "self", "_to_copy": "self", "copy": "src"}
 _WHOLE_TYPES = (torch.int32, torch.int64)
 
@@ -69,6 +70,8 @@ def result_names(context: Context, call: Call, result: Tensor) -> np.ndarray:
         source = call.arguments[_COPYING[call.name]]
         return _converted(Symbol(context, source), source.dtype, result.dtype).names
     _check_type(result.dtype)
+    if call.name in _ADDING_AT:
+        return _added_at(context, call)
     if call.name in _MOVING:
         return _moved(context, call)
     name = call.name.replace("bitwise", "logical") if result.dtype == torch.bool else call.name
@@ -124,7 +127,39 @@ def _moved(context: Context, call: Call) -> np.ndarray:
             return torch.from_numpy(np.array(context.names_of(value)))
         return int(constant(value))
 
-    return call.func(*(as_names(key, value) for key, value in call.arguments.items())).numpy()
+    return call.func(**{key: as_names(key, value) for key, value in call.arguments.items()}).numpy()
+
+
+def _added_at(context: Context, call: Call) -> np.ndarray:
+    """Terms added at fixed positions, as in pools of neurons or a list of synapses."""
+    target, axis, index = (call.arguments[key] for key in ("self", "dim", "index"))
+    if context.varies(index):
+        raise NoExactForm("at positions that depend on its input")
+    if target.dtype == torch.bool:
+        raise NoExactForm("on truth values")
+    terms = context.names_of(call.arguments[_ADDING_AT[call.name]])
+    positions, index = torch.arange(target.numel()).view(target.shape), index.cpu()
+    if call.name == "index_add":
+        places = positions.index_select(axis, index)
+    else:
+        places, terms = positions.gather(axis, index), terms[tuple(map(slice, index.shape))]
+    windows = _terms_by_place(places.numpy().ravel(), terms.ravel(), target.numel())
+    total = Symbol(context, windows.reshape(*target.shape, -1)).reduce("add", -1)
+    added = scaled(total.named(total.names[..., 0]), call.arguments.get("alpha", 1))
+    return (Symbol(context, target) + added).names
+
+
+def _terms_by_place(places: np.ndarray, terms: np.ndarray, size: int) -> np.ndarray:
+    """[size, the most terms that a place has], filled up with zeros."""
+    order = np.argsort(places, kind="stable")
+    places, terms = places[order], terms[order]
+    turns = np.arange(len(places)) - np.searchsorted(places, places)
+    width = int(turns.max(initial=0)) + 1
+    if size * width > LARGEST_TENSOR:
+        raise NoExactForm("to add too many terms at one position")
+    windows = np.full((size, width), ZERO)
+    windows[places, turns] = terms
+    return windows
 
 
 def _masked_assignment(context: Context, call: Call) -> np.ndarray:

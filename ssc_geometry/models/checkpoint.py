@@ -131,5 +131,6 @@ def state_sha256(model: nn.Module) -> str:
         if isinstance(tensor, Tensor):
             digest.update(f"{name}{tensor.dtype}".encode())
             digest.update(np.array(tensor.shape, "<i8").tobytes())
-            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+            flat = tensor.cpu().to_dense().contiguous().view(-1)
+            digest.update(flat.view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()

@@ -24,7 +24,8 @@ from benchmarks.untrained import untrained_networks
 from ssc_geometry.data.neighborhoods import ADJACENT, Moves
 from ssc_geometry.engines.graph.engine import GraphEngine
 from ssc_geometry.engines.graph.probes import KernelProbe
-from ssc_geometry.graph.capture import capture, scores_agree
+from ssc_geometry.graph.capture import capture
+from ssc_geometry.graph.capture.proof import scores_agree
 from ssc_geometry.models.adapter import Adapter
 
 BATCH_SIZES = (1, 4, 16, 64, 256)

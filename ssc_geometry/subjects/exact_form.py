@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from textwrap import shorten
 
 import numpy as np
@@ -12,8 +13,9 @@ from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine, is_quicker_dense
 from ssc_geometry.engines.graph.kernels.planning import plan
 from ssc_geometry.errors import CheckError, InputError
-from ssc_geometry.graph.capture import capture, scores_agree
+from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.capture.fingerprint import fingerprint
+from ssc_geometry.graph.capture.proof import prove_on_more, scores_agree
 from ssc_geometry.graph.nodes import CaptureError, Graph
 from ssc_geometry.graph.storage import (
     Graphs,
@@ -76,7 +78,10 @@ def choose_form(
     except CheckError:  # From the run on silence, which every other run is an update of.
         reason = "The model has no exact form: it gives a layer NaN or vast values on some input."
     except ModelError as error:  # It has passed the check, so it does run when left alone.
-        reason = f"The model has no exact form: it cannot be recorded. {shorten(str(error), 300)}"
+        reason = (
+            "The model has no exact form: it cannot be recorded, on its own inputs or on a far "
+            f"busier one. {shorten(str(error), 300)}"
+        )
     if request.engine == "exact":
         raise InputError(f'{reason} Change that, or use engine="general".')
     preparation.facts["no_graph"] = reason
@@ -108,6 +113,8 @@ def _proven_form(
             advance(1)
     content = cached("graphs", key, lambda: _capture_all(graph_on, examples, unlike, progress))
     graphs = graphs_from_bytes(content)
+    busiest = max(compared, key=np.count_nonzero)
+    prove_on_more(graphs[len(busiest)], busiest, partial(_own_scores, adapter, batch_size))
     form = ExactForm(graphs, preparation.request.dense or is_quicker_dense(graphs, neighbors))
     inputs, found, expected = _compare(form, adapter, batch_size, compared)
     agree = scores_agree(found, expected)
@@ -191,7 +198,11 @@ def _compare(
         found.append(probe.clean_scores[None])
         if len(moves):
             found.append(probe.evaluate(moves).scores)
-        for first in range(0, len(own), batch_size):
-            expected.append(adapter(adapter.tensor(np.stack(own[first : first + batch_size]))))
+        expected.append(_own_scores(adapter, batch_size, np.stack(own)))
         inputs += own
     return inputs, np.concatenate(found), np.concatenate(expected)
+
+
+def _own_scores(adapter: Adapter, batch_size: int, inputs: np.ndarray) -> np.ndarray:
+    batches = (inputs[first : first + batch_size] for first in range(0, len(inputs), batch_size))
+    return np.concatenate([adapter(adapter.tensor(batch)) for batch in batches])

@@ -5,7 +5,8 @@ from random_networks import all_bits, random_moves
 
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine
-from ssc_geometry.graph.capture import capture, scores_agree
+from ssc_geometry.graph.capture import capture
+from ssc_geometry.graph.capture.proof import scores_agree
 from ssc_geometry.graph.storage import graphs_from_bytes, graphs_to_bytes
 
 

@@ -100,6 +100,42 @@ def test_what_could_go_another_way_is_left_to_the_general_engine(tmp_path, middl
     assert not (tmp_path / "refused").exists()
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("parts", [8, 10, 15])
+def test_quantised_weights_are_exact_unless_rounding_decides_spikes(tmp_path, parts, seed):
+    """Without a leak, sums of such weights often equal the threshold, but for rounding."""
+    torch.manual_seed(seed)
+    first, last = (0.5 * parts * torch.randn(10, 12)).round() / parts, torch.randn(12, 3)
+
+    def model(x):
+        v = total = 0
+        for step in x.unbind(1):
+            v = v + step @ first
+            spikes = (v > 1).float()
+            v, total = v - spikes, total + spikes
+        return total @ last
+
+    chosen, own = (census(tmp_path / name, model, engine=name) for name in ("auto", "general"))
+    scores = (np.stack(study.candidates["scores"]) for study in (chosen, own))
+    np.testing.assert_allclose(*scores, atol=1e-4)
+    assert chosen.manifest.contract == "exact" or parts != 8
+
+
+def test_a_sparse_buffer_of_weights(tmp_path, exact):
+    class Sparse(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.eye(20).to_sparse())
+
+        def forward(self, x):
+            return torch.sparse.mm(self.weight, x.flatten(0, 1).T).T.reshape(x.shape)
+
+    model = network()
+    model[2] = Sparse()
+    predictions = census(tmp_path, model).candidates["candidate_prediction"]
+    assert predictions.equals(exact.candidates["candidate_prediction"])
+
+
 def test_a_rare_branch_that_the_recorder_cannot_see_is_found(tmp_path):
     layers, most = network(), max(int(counts.max()) for counts in INPUTS)
 

@@ -9,17 +9,13 @@ from torch import Tensor, nn
 
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.capture.names import ENTRY_SHIFT, constant_values
+from ssc_geometry.graph.capture.proof import prove_on_run
 from ssc_geometry.graph.capture.recorder import Recorder
 from ssc_geometry.graph.capture.rolling import Rolled
 from ssc_geometry.graph.capture.tape import Tape
-from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import Boundary, CaptureError, Graph
 from ssc_geometry.graph.ranges import with_integer_sums
 from ssc_geometry.models.taps import tapped
-
-SCORE_TOLERANCE = 1e-3  # Of the largest score.
-_DISPUTED_SHARE = 1e-5  # Rounding decides about one spike in ten million.
-_DISPUTED_ANYWAY = 1
 
 
 @dataclass(eq=False)
@@ -72,16 +68,10 @@ def capture(
             if entry in rolled.node_of_entry
         }
         if prove:
-            _prove(graph, counts, decisions, scores.detach().cpu().numpy().reshape(1, -1))
+            prove_on_run(graph, counts, decisions, scores.detach().cpu().numpy().reshape(1, -1))
     except (InputError, CheckError) as error:
         raise CaptureError("has values that are too large for exact sums") from error
     return graph
-
-
-def scores_agree(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """For each row, whether two evaluations differ by no more than rounding."""
-    scale = np.abs(expected).max(-1, keepdims=True, initial=0, where=np.isfinite(expected))
-    return np.isclose(found, expected, 0, SCORE_TOLERANCE * scale, equal_nan=True).all(-1)
 
 
 def _mark(recorder: Recorder, tap: _Tap, output: Tensor) -> Tensor | None:
@@ -101,35 +91,3 @@ def _mark(recorder: Recorder, tap: _Tap, output: Tensor) -> Tensor | None:
         tap.constant_energy += float(np.square(constants).sum())
         tap.entries.update(np.unique(marked[marked >= 0] >> ENTRY_SHIFT).tolist())
     return copy
-
-
-def _prove(
-    graph: Graph,
-    counts: np.ndarray,
-    decisions: dict[tuple[int, int], np.ndarray],
-    expected: np.ndarray,
-) -> None:
-    """Run the graph on the recorded input, but let the model's own spikes stand.
-
-    A spike that rounding has flipped then changes nothing after it. So the scores must agree
-    closely however chaotic the network is, and almost no spike may be in dispute.
-    """
-    disputed = 0
-
-    def follow_the_model(number: int, step: int, value: Tensor) -> Tensor:
-        nonlocal disputed
-        if (number, step) not in decisions:
-            return value
-        decided = torch.from_numpy(decisions[number, step].astype(np.float32))[None]
-        disputed += int((decided != value).sum())
-        return decided
-
-    found = Definition(graph).scores(counts, follow_the_model)
-    total = sum(decided.size for decided in decisions.values())
-    if disputed > _DISPUTED_ANYWAY + _DISPUTED_SHARE * total:
-        raise CaptureError(
-            f"decides {disputed:,} of {total:,} spikes otherwise than its graph does, as happens "
-            "when membranes often land exactly on their threshold"
-        )
-    if not scores_agree(found, expected).all():
-        raise CaptureError("gives other scores than the graph that was recorded from it")

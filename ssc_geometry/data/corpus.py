@@ -223,12 +223,12 @@ def check_corpus(corpus: Corpus, features: int, classes: int) -> None:
     for index, label in enumerate(corpus.labels):
         if not 0 <= label < classes:
             raise InputError(
-                f"Input {index} has the label {label}; the model's classes are 0 to {classes - 1}."
+                f"Utterance {index} has the label {label}; the model's classes are 0 to {classes - 1}."
             )
         if index and isinstance(corpus, ArrayCorpus):
             continue  # It has read them all, and they agree with the first.
         if (found := corpus[index].shape[1]) != features:
-            raise InputError(f"Input {index} has {found} features; the model takes {features}.")
+            raise InputError(f"Utterance {index} has {found} features; the model takes {features}.")
 
 
 @contextmanager

@@ -162,7 +162,7 @@ def test_tensors_and_datasets_are_arrays_too(audit):
         ({"inputs": [INPUTS[0], np.ones((4, 3))]}, "Input 1 has 3 features"),
         ({"labels": [0]}, "2 inputs"),
         ({"labels": 0}, "a label for each input"),
-        ({"labels": [0, 3]}, "Input 1 has the label 3"),
+        ({"labels": [0, 3]}, "Utterance 1 has the label 3"),
         ({"labels": ["yes", "no"]}, "class numbers"),
         ({"model": lambda x: x}, "name a readout"),
         ({"model": nn.Linear(9, 3)}, "The model failed"),

@@ -223,7 +223,8 @@ def check_corpus(corpus: Corpus, features: int, classes: int) -> None:
     for index, label in enumerate(corpus.labels):
         if not 0 <= label < classes:
             raise InputError(
-                f"Utterance {index} has the label {label}; the model's classes are 0 to {classes - 1}."
+                f"Utterance {index} has the label {label}; the model's classes are 0 to "
+                f"{classes - 1}."
             )
         if index and isinstance(corpus, ArrayCorpus):
             continue  # It has read them all, and they agree with the first.

@@ -45,6 +45,7 @@ def replaced_tensors(run: Callable[[], Any]) -> list[str]:
     return [
         name
         for code, variables in after.items()
+        if code.co_name not in ("<genexpr>", "<listcomp>")  # They read their function's arguments.
         for name, values in variables.items()
         if _tensor_ids(values) != _tensor_ids(before.get(code, {}).get(name, values))
     ]

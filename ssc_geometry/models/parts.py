@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.state import Snapshot, holders
 
 
@@ -34,9 +35,19 @@ def borrowed(part: Any, everything: bool = False) -> Iterator[None]:
             # A frozen TorchScript module has no mode.
             modes = [(m, m.training) for _, m in part.named_modules() if hasattr(m, "training")]
             undo.callback(_restore_modes, modes)
-            part.eval()
+            _set_to_evaluation(part)
         undo.callback(Snapshot(holders([part])).restore, everything)
         yield
+
+
+def _set_to_evaluation(module: nn.Module) -> None:
+    try:
+        module.eval()
+    except TypeError as error:
+        raise InputError(
+            f"The model's eval() fails: {error}. If it has a method train of its own that is "
+            "not torch's switch of mode, rename that."
+        ) from error
 
 
 def _restore_modes(modes: list[tuple[nn.Module, bool]]) -> None:

@@ -118,10 +118,14 @@ class _Kept:
         self._containers = [(container, container.copy()) for container in containers]
 
     def is_still(self, value: Any) -> bool:
+        unwritten = all(_version(array) == version for array, version, _ in self._arrays)
+        return unwritten and self.equals(value)
+
+    def equals(self, value: Any) -> bool:
         return (
             _same_object(value, self.value)
             and all(_same_contents(*pair) for pair in self._containers)
-            and all(_version(a) == version and _equal(a, copy) for a, version, copy in self._arrays)
+            and all(_equal(array, copy) for array, _, copy in self._arrays)
         )
 
     def undo(self) -> None:
@@ -169,6 +173,11 @@ class Snapshot:
     def changed(self) -> list[Slot]:
         added = [slot for slot in self._slots() if (slot.path, slot.store) not in self._kept]
         return added + [slot for slot, kept in self._kept.values() if not kept.is_still(slot.get())]
+
+    def rewritten(self) -> list[Slot]:
+        """The changed slots that were written in place, but with the values that they had."""
+        kept = self._kept.values()
+        return [s for s, k in kept if not k.is_still(s.get()) and k.equals(s.get())]
 
     def before(self, slot: Slot) -> Any:
         key = slot.path, slot.store

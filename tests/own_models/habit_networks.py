@@ -93,6 +93,11 @@ class LeaksTimeFirst(LoopsTimeFirst):
     leaks = True
 
 
+class FixedLength(Loops):
+    def forward(self, x):
+        return super().forward(x.reshape(len(x), 6, x.shape[2]))
+
+
 class BuiltForThree(Loops):
     def forward(self, x):
         return super().forward(x.reshape(3, -1, FEATURES)).reshape(*x.shape[:2], -1)

@@ -1,27 +1,17 @@
 """Find the state that a call leaves in a model, and a way back to rest that leaves no trace."""
 
-import inspect
-import re
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
+from torch import nn
 
 from ssc_geometry.models.adapter import Adapter, ModelError
-from ssc_geometry.models.state import (
-    Absent,
-    Rest,
-    Slot,
-    Snapshot,
-    Structure,
-    arrays_in,
-    fresh,
-    library_reset,
-)
+from ssc_geometry.models.state import Absent, Rest, Slot
+from ssc_geometry.subjects.check.habits.changes import Changes, changes_of_a_call, is_blank
 from ssc_geometry.subjects.check.habits.randomness import steadied
+from ssc_geometry.subjects.check.habits.resets import Methods, orders, reset_methods
 from ssc_geometry.subjects.check.habits.trials import (
     busy,
     differing,
@@ -33,27 +23,28 @@ from ssc_geometry.subjects.check.habits.trials import (
 from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, gaps
 
 _NAME = "State between calls"
-_RESET = re.compile(r"(reset|clear|init|zero)(_?(state|mem|hidden|neuron|potential|net)\w*)?")
-
-Changes = dict[str, tuple[Slot, Any, bool]]  # A slot, its value before, and whether it has tensors.
 
 
 def with_rest(adapter: Adapter, probe: np.ndarray) -> tuple[Adapter, list[Finding]]:
     """Raises ModelError if the model does not run. State left by an earlier use can cause that."""
     try:
-        changes = _changes(adapter, probe)
+        changes = changes_of_a_call(adapter, probe)
     except ModelError:
-        if methods := _reset_methods(adapter, probe):
+        if methods := reset_methods(adapter, probe):
             return _by_methods(adapter, methods, probe)
         raise
     adapter = replace(adapter, state_paths=frozenset(changes))
-    for counters in (False, True):
-        rested = replace(adapter, own_rest=Rest(_at_rest(changes, counters)))
-        if not _leaks(rested, probe):
-            return rested, []
-    if methods := _reset_methods(adapter, probe):
+    for everything in (False, True):
+        rested = replace(adapter, own_rest=Rest(_at_rest(changes, everything)))
+        if not (leaks := _leaks(rested, probe)):
+            break
+    if not leaks and (adapter.reset or not changes):
+        return rested, []
+    methods = reset_methods(adapter, probe)
+    # A constructor's zero may only hold the place of a start that the reset sets.
+    if methods and (leaks or _rests_differ(rested, [(), *orders(methods)], probe)):
         return _by_methods(rested, methods, probe)
-    return rested, [_leak(rested)]
+    return rested, [_leak(rested)] if leaks else []
 
 
 def hidden_state(adapter: Adapter, probe: np.ndarray) -> list[Finding]:
@@ -78,16 +69,34 @@ def hidden_state(adapter: Adapter, probe: np.ndarray) -> list[Finding]:
 
 
 def _by_methods(
-    adapter: Adapter, methods: tuple[Callable[[], Any], ...], probe: np.ndarray
+    adapter: Adapter, methods: Methods, probe: np.ndarray
 ) -> tuple[Adapter, list[Finding]]:
     adapter = replace(adapter, own_rest=replace(adapter.own_rest, methods=methods))
     adapter = steadied(adapter, probe)  # Only a model at rest draws its initial state.
-    adapter = replace(adapter, state_paths=frozenset(_changes(adapter, probe)))
+    adapter = replace(adapter, state_paths=frozenset(changes_of_a_call(adapter, probe)))
+    names = ", ".join(sorted({f"{method.__qualname__}()" for method in methods}))
+    if _rests_differ(adapter, orders(methods), probe):
+        detail = f"The model keeps state, and its methods {names} disagree on what rest is."
+        advice = "Give `reset` the one that you call before each input."
+        return adapter, [Finding(_NAME, "failed", detail, advice)]
     if _leaks(adapter, probe):
         return adapter, [_leak(adapter)]
-    names = ", ".join(sorted({f"{method.__qualname__}()" for method in methods}))
-    detail = "The model keeps state, and holds some from an earlier use."
+    detail = "The model keeps state, which is not at rest now."
     return adapter, [Finding(_NAME, "handled", detail, f"The audit calls {names} before each run.")]
+
+
+def _rests_differ(adapter: Adapter, rests: list[Methods], probe: np.ndarray) -> bool:
+    """Whether any output depends on which of these are called. A rest that does not fit is none."""
+    seen = []
+    for methods in rests if len(rests) > 1 else ():
+        rested = replace(adapter, own_rest=replace(adapter.own_rest, methods=methods))
+        with trial(rested), suppress(ModelError):
+            seen.append(watch(rested, probe).outputs)
+    return any(
+        seen[0][name].shape == other[name].shape
+        for other in seen[1:]
+        for name in differing(seen[0], other)
+    )
 
 
 def _leak(adapter: Adapter) -> Finding:
@@ -98,49 +107,21 @@ def _leak(adapter: Adapter) -> Finding:
     return Finding(_NAME, "failed", detail, advice)
 
 
-def _changes(adapter: Adapter, probe: np.ndarray, prepare: Rest | None = None) -> Changes:
-    """Other shapes are tried too, since an attribute may note the shape of the last input."""
-    changes: Changes = {}
-    for number, batch in enumerate([probe[None], np.stack([probe[1:], probe[1:]])]):
-        with trial(adapter):
-            if prepare:
-                prepare.apply(adapter.device)
-            snapshot = Snapshot(adapter.holders)
-            try:
-                output_of(adapter, batch)
-            except ModelError:
-                if number == 0:
-                    raise
-            after = [(slot, bool(arrays_in(slot.get()))) for slot in snapshot.changed()]
-            snapshot.restore(everything=True)
-            for slot, has_tensors in after:
-                before = fresh(slot.get())
-                changes.setdefault(
-                    slot.path, (slot, before, has_tensors or bool(arrays_in(before)))
-                )
-    return changes
+def _at_rest(changes: Changes, everything: bool) -> tuple[tuple[Slot, Any], ...]:
+    """The values that no input can have left. Flags go with their layer's tensors.
 
-
-def _at_rest(changes: Changes, counters: bool) -> tuple[tuple[Slot, Any], ...]:
-    """The values that no input can have left. Flags go with their layer's tensors."""
-    blank = [s for s, before, has_tensors in changes.values() if has_tensors and _is_blank(before)]
+    Counters and parameters are seldom state, and are taken only with `everything`.
+    """
+    blank = [s for s, before, has_tensors in changes.values() if has_tensors and is_blank(before)]
+    blank = [slot for slot in blank if everything or not isinstance(slot.get(), nn.Parameter)]
     layers, paths = {id(slot.holder) for slot in blank}, {slot.path for slot in blank}
     values = []
     for slot, before, has_tensors in changes.values():
         is_flag = not has_tensors and id(slot.holder) in layers
         is_counter = not has_tensors and (before is Absent or not before)
-        if slot.path in paths or is_flag or (counters and is_counter):
+        if slot.path in paths or is_flag or (everything and is_counter):
             values.append((slot, before))
     return tuple(values)
-
-
-def _is_blank(value: Any) -> bool:
-    """None, a number, an empty list, or tensors that hold one value throughout."""
-    for array in arrays_in(value):
-        values = torch.as_tensor(array).to_dense().flatten()
-        if values.any() and (len(values) == 1 or (values != values[0]).any()):
-            return False
-    return True
 
 
 def _leaks(adapter: Adapter, probe: np.ndarray) -> bool:
@@ -165,33 +146,3 @@ def _leaks(adapter: Adapter, probe: np.ndarray) -> bool:
             except ModelError:
                 return True
     return False
-
-
-def _reset_methods(adapter: Adapter, probe: np.ndarray) -> tuple[Callable[[], Any], ...]:
-    """The layers' own methods that are named like a reset, and touch only what a call changes."""
-    touched: list[tuple[Callable[[], Any], set[str]]] = []
-    for holder in adapter.holders.values():
-        names = [] if library_reset(holder) else filter(_RESET.fullmatch, dir(type(holder)))
-        for method in filter(inspect.ismethod, (getattr(holder, name) for name in names)):
-            if paths := _touched_by(method, adapter):
-                touched.append((method, paths))
-    if not touched:
-        return ()
-    try:
-        state = _changes(adapter, probe, Rest(methods=tuple(method for method, _ in touched)))
-    except ModelError:
-        return ()
-    return tuple(method for method, paths in touched if paths <= set(state))
-
-
-def _touched_by(method: Callable[[], Any], adapter: Adapter) -> set[str]:
-    """The attributes that it changes. None at all if it builds the model, as an `init` may."""
-    with trial(adapter):
-        snapshot, structure = Snapshot(adapter.holders), Structure(adapter.holders)
-        try:
-            method()
-            return {slot.path for slot in snapshot.changed()} if structure.is_unchanged() else set()
-        except Exception:  # It may want arguments.
-            return set()
-        finally:
-            structure.restore()

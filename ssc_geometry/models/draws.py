@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _STREAMS = threading.RLock()  # They belong to the process, so one thread seeds them at a time.
 
 
@@ -56,6 +58,9 @@ class Drawing(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
         kwargs = dict(kwargs or {})
+        if is_random and is_composite(func):  # Such as dropout, which may draw nothing.
+            with self:
+                return func._op_dk(COMPOSITE, *args, **kwargs)
         if is_random and "generator" in kwargs:
             kwargs["generator"] = None  # A model's own generator would go on from call to call.
         result = func(*args, **kwargs)
@@ -65,6 +70,13 @@ class Drawing(TorchDispatchMode):
                 result.copy_(given)
             self.drawn.append(result.detach().clone())
         return result
+
+
+@cache
+def is_composite(func: Any) -> bool:
+    """Whether an operation is made of others. Inference mode leaves it to a mode to take apart."""
+    is_dispatched = torch._C._dispatch_has_kernel(func.name())
+    return is_dispatched and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), COMPOSITE)
 
 
 def _broadcasts(small: torch.Size, large: torch.Size) -> bool:

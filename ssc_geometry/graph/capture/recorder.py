@@ -30,7 +30,6 @@ from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.nodes import CaptureError
 from ssc_geometry.models import draws
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parent), draws.__file__)
 
 
@@ -72,14 +71,14 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self.refusal or (func.is_view and not _is_composite(func)):
+        if self.refusal or (func.is_view and not draws.is_composite(func)):
             return func(*args, **kwargs)
         with torch._C.DisableTorchFunction():
             call = Call(func, args, kwargs)
             followed = [tensor for tensor in call.tensors if self.shadows.has(tensor)]
-            if _is_composite(func):  # Inference mode leaves these to be taken apart here.
+            if draws.is_composite(func):
                 with self:
-                    return func._op_dk(_COMPOSITE, *args, **kwargs)
+                    return func._op_dk(draws.COMPOSITE, *args, **kwargs)
             if not followed or call.is_view:
                 return func(*args, **kwargs)
             for tensor in call.written:
@@ -149,9 +148,3 @@ class Recorder(TorchDispatchMode):
 @cache
 def _is_plumbing(filename: str) -> bool:
     return filename.startswith(_NOT_THE_MODEL) or filename.endswith("contextlib.py")
-
-
-@cache
-def _is_composite(func: Any) -> bool:
-    is_dispatched = torch._C._dispatch_has_kernel(func.name())
-    return is_dispatched and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE)

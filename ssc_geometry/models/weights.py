@@ -151,7 +151,7 @@ class _Tensors:
         return not is_lazy(self.state[name]) and bool(self.state[name].isinf().any())
 
     def load(self, values: dict[str, Any]) -> None:
-        device = next((tensor.device for tensor in self.model.parameters()), None)
+        device = next((tensor.device for _, tensor in self.model.named_parameters()), None)
         for name, saved in values.items():
             if self.is_placeholder(name):
                 path, _, last = name.rpartition(".")

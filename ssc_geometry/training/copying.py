@@ -37,10 +37,20 @@ class Copier:
             ) from error
         if isinstance(owner := getattr(copied, "__self__", copied), nn.Module):
             _enlist_snntorch_neurons(owner)
+            for _, module in owner.named_modules():
+                self._rebind_closures(vars(module))
         return copied
 
-    def made(self, module: nn.Module) -> bool:
-        return any(module is copied for copied in self._copies.values())
+    def made(self, thing: Any) -> bool:
+        return any(thing is copied for copied in self._copies.values())
+
+    def _rebind_closures(self, held: dict[Any, Any] | list[Any]) -> None:
+        """A copy of `self.encode = lambda x: self.layer(x)`, or of a hook, calls the original."""
+        for key, value in list(held.items() if isinstance(held, dict) else enumerate(held)):
+            if isinstance(value, FunctionType) and value.__closure__ and not self.made(value):
+                held[key] = self(value)
+            elif isinstance(value, dict | list):
+                self._rebind_closures(value)
 
     def _function(self, function: FunctionType) -> FunctionType:
         """`deepcopy` leaves a function as it is, and so still bound to the original's modules."""
@@ -48,7 +58,7 @@ class Copier:
         def rebound(value: Any) -> Any:
             helper = isinstance(value, FunctionType) and value.__module__ == function.__module__
             holds_model = isinstance(getattr(value, "__self__", value), nn.Module | partial)
-            return self(value) if helper or holds_model else value
+            return self(value) if helper or holds_model else self._copies.get(id(value), value)
 
         names = dict(function.__globals__)
         cells = tuple(CellType() for _ in function.__closure__ or ())

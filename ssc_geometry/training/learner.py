@@ -39,7 +39,8 @@ class Learner:
         self.weights = {name: w for name, w in floats.items() if w.requires_grad} or floats
         if not self.weights:
             raise InputError(_NO_GRADIENTS.format(f"{self.adapter.name} has no weights"))
-        self.module.zero_grad()
+        for weights in floats.values():  # Rockpool's modules cannot `zero_grad`.
+            weights.grad = None
         self.scale = 1.0  # Turns its scores into logits.
 
     def scores(self, inputs: Inputs) -> Tensor:

@@ -15,6 +15,7 @@ from examples import snntorch_model, spikingjelly_model, toy_task
 from ssc_geometry import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import load_spikescr, read_checkpoint, state_sha256
+from ssc_geometry.models.weights import load_weights
 from ssc_geometry.training.fine_tuning import FineTuning
 from ssc_geometry.training.learner import Learner
 from ssc_geometry.training.methods import METHODS
@@ -139,6 +140,39 @@ def test_snntorchs_own_reset_reaches_the_copy(tmp_path):
     hardened(torch.ones(1, 8))
     utils.reset(hardened)
     assert not hardened[1].mem.any()
+
+
+def test_closures_and_clamped_weights_are_trained_in_the_copy(tmp_path):
+    class Habits(HandWritten):
+        def __init__(self):
+            super().__init__()
+            self.gain = nn.Parameter(torch.full((toy_task.FEATURES,), 0.8))
+            self.encoders = [lambda counts: counts * self.gain.clone()]
+
+        def forward(self, counts):
+            with torch.no_grad():
+                self.gain.clamp_(0, 1)
+            return super().forward(self.encoders[0](counts))
+
+    model = Habits()
+    hardened = harden(model, tmp_path, epochs=1)
+    assert isinstance(hardened.gain, nn.Parameter) and not torch.equal(hardened.gain, model.gain)
+    assert model.gain.grad is None and (model.gain == 0.8).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_rockpool_is_hardened_and_its_checkpoint_loads(tmp_path):
+    from rockpool.nn.combinators import Sequential
+    from rockpool.nn.modules import LIFTorch, LinearTorch
+
+    def build():
+        torch.manual_seed(0)
+        return Sequential(LinearTorch((toy_task.FEATURES, 12)), LIFTorch(12), LinearTorch((12, 2)))
+
+    hardened, loaded = harden(build(), tmp_path, epochs=1, readout="sum"), build()
+    load_weights(loaded, tmp_path / "checkpoint.pt")
+    assert torch.equal(loaded[0].weight, hardened[0].weight)
+    assert not torch.equal(loaded[0].weight, build()[0].weight)
 
 
 def test_a_function_that_hides_its_module_is_refused(tmp_path):

@@ -1,5 +1,6 @@
 """Complete local audits of spiking classifiers: every one-count move, every outcome kept."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -40,4 +41,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that reading records never needs torch."""
     if name not in _PUBLIC:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+    stream = random.getstate()  # Importing rich draws from the user's stream.
+    module = import_module(f"{__name__}.{_PUBLIC[name]}")
+    random.setstate(stream)
+    return getattr(module, name)

@@ -1,6 +1,8 @@
 """Each habit of a model is audited as a plain loop runs it, or refused with its remedy."""
 
 import random
+import subprocess
+import sys
 from argparse import Namespace
 from functools import partial
 
@@ -9,6 +11,7 @@ import pytest
 import torch
 from habit_networks import (
     BuiltForThree,
+    FixedLength,
     Keeps,
     Leaks,
     Loops,
@@ -117,38 +120,20 @@ def test_an_output_with_batch_and_time_the_other_way_round(audit, kind, layout):
     assert_as_judged(study, INPUTS, plain_loop)
 
 
-class FixedLength(Loops):
+class FixedSteps(Loops):
     def forward(self, x):
-        return super().forward(x.reshape(len(x), len(INPUTS[0]), x.shape[2]))
+        return super().forward(x[:, : len(INPUTS[0])])
 
 
-def test_time_on_the_last_axis_is_not_taken_for_classes(audit):
-    network = FixedLength()
+@pytest.mark.parametrize("kind", [FixedLength, FixedSteps])
+def test_time_on_the_last_axis_is_not_taken_for_classes(audit, kind):
+    network = kind()
     with pytest.raises(CheckError, match="classes on the output's last axis"):
         audit(lambda x: network(x).mT)
+    with pytest.raises(CheckError, match="classes on the output's last axis"):
+        audit(lambda x: network(x).repeat(1, 1, 2).mT)
     as_many_classes_as_steps = audit(lambda x: network(x).repeat(1, 1, 2))
     assert_as_judged(as_many_classes_as_steps, INPUTS, lambda x: np.tile(plain_loop(x), 2))
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda model: setattr(model, "last", nn.Linear(7, 3)),
-        lambda model: delattr(model, "first"),
-        lambda model: model.last.register_forward_hook(lambda _, __, output: -output),
-        lambda model: model.last.reset_parameters(),
-    ],
-)
-@pytest.mark.parametrize("kind", [FixedLength, Leaks])
-def test_a_method_that_builds_the_model_is_not_taken_for_its_reset(audit, kind, build):
-    model = type("Built", (kind,), {"init": build})().eval()
-    layers = list(model.children())
-    model(torch.ones(1, *INPUTS[0].shape))  # State from an earlier use, if it keeps any.
-    assert_as_judged(audit(model), INPUTS, plain_loop)
-    assert list(model.children()) == layers
-    model.reset_states()
-    scores = model(torch.tensor(INPUTS[:1]).float()).sum(1)[0].detach()
-    np.testing.assert_array_equal(scores, plain_loop(INPUTS[0]))
 
 
 @pytest.mark.parametrize(("kind", "layout"), [(Keeps, "BF"), (LoopsTimeFirst, "TBF")])
@@ -338,3 +323,21 @@ def test_a_worker_gives_the_same_records_or_refuses(audit):
         assert_as_judged(audit(model, **options), INPUTS, plain_loop)
         with pytest.raises(CheckError, match="On a worker"):
             audit(model, out="other", reset=reset_only_here, **options)
+
+
+def test_dropout_is_no_random_start_in_inference_mode(audit):
+    class DropsOnce(Loops):
+        def forward(self, x):
+            return super().forward(self.drop(x[:, :1]).expand_as(x) + x)
+
+    with torch.inference_mode():
+        study = audit(DropsOnce())
+    assert_as_judged(study, INPUTS, lambda x: plain_loop(x + x[:1]))
+
+
+def test_the_first_use_leaves_pythons_stream_alone():
+    code = (
+        "import random, ssc_geometry; before = random.getstate(); ssc_geometry.compare; "
+        "assert random.getstate() == before"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -10,7 +10,7 @@ from ssc_geometry.data.binning import pad
 from ssc_geometry.models.adapter import Adapter, ModelError
 from ssc_geometry.models.draws import seeded
 from ssc_geometry.subjects.check.coupling import check_batches
-from ssc_geometry.subjects.check.habits.trials import busy, scores_of
+from ssc_geometry.subjects.check.habits.trials import busy, trial, watch
 from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, Verdict, gaps
 
 SAMPLES = 6
@@ -98,12 +98,12 @@ def _repeats(adapter: Adapter, batch: np.ndarray) -> list[Finding]:
 
 def _padding(adapter: Adapter, counts: np.ndarray) -> Finding:
     native = adapter(adapter.tensor(counts[None]))
+    if native.size == len(counts) and _has_time_last(adapter, counts.shape):
+        detail = "There is a score for each time step, and not for each class."
+        return Finding("Padding", "failed", detail, _CLASSES_LAST)
     try:
         padded = adapter(adapter.tensor(pad([counts], len(counts) + _PADDING_STEPS)[0]))
     except ModelError:
-        if native.size == len(counts) and _scores_are_steps(adapter, counts.shape):
-            detail = "The readout gives a score for each time step, and not for each class."
-            return Finding("Readout", "failed", detail, _CLASSES_LAST)
         return Finding("Padding", "ok", "The model takes inputs of one length only.")
     if native.shape != padded.shape:
         detail = "The number of scores grows with the input's length."
@@ -118,15 +118,22 @@ def _padding(adapter: Adapter, counts: np.ndarray) -> Finding:
     )
 
 
-def _scores_are_steps(adapter: Adapter, shape: tuple[int, ...]) -> bool:
-    """Whether the later half of an input changes the later half of the scores, and no others."""
-    half = shape[0] // 2
-    if not isinstance(adapter.readout, str) or half < 2:
+def _has_time_last(adapter: Adapter, shape: tuple[int, ...]) -> bool:
+    """Time is the axis whose earlier half does not feel the later half of the input."""
+    steps, half = shape[0], shape[0] // 2
+    if not isinstance(adapter.readout, str) or not half:
         return False
-    first, second = busy(shape), busy(shape)
-    second[half:] = 0
-    a, b = scores_of(adapter, first[None]), scores_of(adapter, second[None])
-    if a is None or b is None:
+    whole, shortened = busy(shape), busy(shape)
+    shortened[half:] = 0
+    try:
+        with trial(adapter):
+            a, b = (watch(adapter, x).outputs["returned 0"] for x in (whole, shortened))
+    except ModelError:
         return False
-    changed = (a != b)[0]
-    return bool(changed[half:].any() and not changed[:half].any())
+    changed = a != b
+    causal = [
+        axis
+        for axis, length in enumerate(changed.shape)
+        if length == steps and not changed.narrow(axis, 0, half).any()
+    ]
+    return causal == [2] and bool(changed.any())

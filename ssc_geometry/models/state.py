@@ -118,8 +118,10 @@ class _Kept:
         self._containers = [(container, container.copy()) for container in containers]
 
     def is_still(self, value: Any) -> bool:
-        unwritten = all(_version(array) == version for array, version, _ in self._arrays)
-        return unwritten and self.equals(value)
+        return not self.was_written() and self.equals(value)
+
+    def was_written(self) -> bool:
+        return any(_version(array) != version for array, version, _ in self._arrays)
 
     def equals(self, value: Any) -> bool:
         return (
@@ -176,8 +178,8 @@ class Snapshot:
 
     def rewritten(self) -> list[Slot]:
         """The changed slots that were written in place, but with the values that they had."""
-        kept = self._kept.values()
-        return [s for s, k in kept if not k.is_still(s.get()) and k.equals(s.get())]
+        written = [(slot, kept) for slot, kept in self._kept.values() if kept.was_written()]
+        return [slot for slot, kept in written if kept.equals(slot.get())]
 
     def before(self, slot: Slot) -> Any:
         key = slot.path, slot.store

@@ -18,9 +18,13 @@ _ENOUGH_DECISIONS = 500_000  # So many show a dispute that is far commoner than 
 _MOST_FURTHER_RUNS, _MOST_FURTHER_VALUES = 256, 2**25
 
 
-def scores_agree(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """For each row, whether two evaluations differ by no more than rounding."""
-    scale = np.abs(expected).max(-1, keepdims=True, initial=0, where=np.isfinite(expected))
+def scores_agree(found: np.ndarray, expected: np.ndarray, one_scale: bool = False) -> np.ndarray:
+    """For each row, whether two evaluations differ by no more than rounding.
+
+    That is judged by the row's own largest score, or with `one_scale` by that of all rows.
+    """
+    axis = None if one_scale else -1
+    scale = np.abs(expected).max(axis, keepdims=True, initial=0, where=np.isfinite(expected))
     return np.isclose(found, expected, 0, SCORE_TOLERANCE * scale, equal_nan=True).all(-1)
 
 
@@ -79,8 +83,7 @@ def prove_on_more(
     batch = np.stack([random.permuted(counts, axis=0) for _ in range(runs)])
     found, expected = Definition(graph).scores(batch), scores_of(batch)
     # One scale for all rows, since the scores of a single one may cancel to nearly zero.
-    scale = np.abs(expected).max(initial=0, where=np.isfinite(expected))
-    agree = np.isclose(found, expected, 0, SCORE_TOLERANCE * scale, equal_nan=True).all(1)
+    agree = scores_agree(found, expected, one_scale=True)
     if (differing := int((~agree).sum())) > _most_disputed(runs * decisions):
         raise CaptureError(
             f"gives other scores than its graph on {differing} of {runs} inputs, {_ON_THRESHOLD}"

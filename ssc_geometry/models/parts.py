@@ -32,6 +32,8 @@ def borrowed(part: Any, everything: bool = False) -> Iterator[None]:
     """Evaluation mode for a while. The part is handed back with its own mode and state."""
     with ExitStack() as undo:
         if isinstance(part, nn.Module):
+            learning = [(weights, weights.requires_grad) for _, weights in part.named_parameters()]
+            undo.callback(_restore_learning, learning)
             # A frozen TorchScript module has no mode.
             modes = [(m, m.training) for _, m in part.named_modules() if hasattr(m, "training")]
             undo.callback(_restore_modes, modes)
@@ -55,6 +57,13 @@ def _restore_modes(modes: list[tuple[nn.Module, bool]]) -> None:
     for module, training in modes:
         if module.training != training:
             module.train(training)
+
+
+def _restore_learning(learning: list[tuple[nn.Parameter, bool]]) -> None:
+    """A module's own `train` may freeze and thaw its weights, also those that the user froze."""
+    for weights, learns in learning:
+        if weights.requires_grad != learns:
+            weights.requires_grad = learns
 
 
 def modules_used(run: Callable[[], Any]) -> list[nn.Module]:

@@ -59,7 +59,7 @@ def harden(request: Request, valid: Any, treatment: Treatment, progress: Progres
             as_neighborhood(request.neighborhood, training.frame_shape, request.saturate),
             request.bin_ms,
         )
-        _check_gradients(tuning, progress)
+        _check_training_mode(tuning, progress)
         with exclusive(out):
             tuning.run(out, _provenance(tuning, request), progress)
             tuning.learner.load(read_checkpoint(out / CHECKPOINT)[0])
@@ -94,9 +94,15 @@ def _check_roles(training: Split, validation: Split) -> None:
             )
 
 
-def _check_gradients(tuning: FineTuning, progress: Progress) -> None:
+def _check_training_mode(tuning: FineTuning, progress: Progress) -> None:
     spread = np.unique(np.linspace(0, len(tuning.training) - 1, SAMPLES).astype(int)).tolist()
-    if unreached := tuning.learner.unreached(*tuning.batch(tuning.training, spread)):
+    inputs, labels = tuning.batch(tuning.training, spread)
+    if kept := tuning.learner.set_once(inputs):
+        progress.note(
+            f"In training mode the model sets {', '.join(kept)} once, and nothing clears that. "
+            "If it should be new for each batch, as a dropout mask should, give the option reset."
+        )
+    if unreached := tuning.learner.unreached(inputs, labels):
         progress.note(
             f"On {len(spread)} inputs no gradient reached {', '.join(unreached)}. Weights behind "
             "spikes without a surrogate gradient stay as they are."

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import State
+from ssc_geometry.models.draws import seeded
 from ssc_geometry.models.spikescr import SpikeSCR
+from ssc_geometry.models.state import Snapshot, arrays_in, holders
 from ssc_geometry.models.taps import recorded
 from ssc_geometry.training.remedies import margins
 
@@ -109,6 +111,26 @@ class Learner:
         if len(unreached) == len(self.weights):
             raise InputError(_NO_GRADIENTS.format(f"those of {self.adapter.name} are all zero"))
         return unreached
+
+    @seeded(0)
+    def set_once(self, inputs: Inputs) -> list[str]:
+        """Tensors that only training sets, and no later call renews: a dropout mask, perhaps.
+
+        The check cannot see them, since it runs in evaluation mode.
+        """
+        objects = holders([self.module])
+        untouched = Snapshot(objects)
+        with self.evaluating():
+            self.scores(inputs)
+        self.adapter.rest()
+        changes = []
+        for _ in range(2):
+            before = Snapshot(objects)
+            with self.training():
+                self.scores(inputs)
+            changes.append({slot.path for slot in before.changed() if arrays_in(slot.get())})
+        untouched.restore(everything=True)
+        return sorted(changes[0] - changes[1])
 
     def state_dict(self) -> State:
         """At rest, since some libraries keep membranes among their buffers."""

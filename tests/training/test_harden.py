@@ -190,6 +190,45 @@ def test_normalisation_keeps_its_statistics_and_a_frozen_model_learns(tmp_path):
     assert not torch.equal(hardened[2].weight, model[2].weight)
 
 
+class LearnsInTrainingMode(HandWritten):
+    def train(self, mode=True):
+        return super().train(mode).requires_grad_(mode)
+
+
+def test_a_frozen_layer_stays_frozen_though_the_mode_switches_gradients(tmp_path):
+    model = LearnsInTrainingMode()
+    model.feed.requires_grad_(False)
+    before = [parameter.requires_grad for parameter in model.parameters()]
+    ssc_geometry.check(model, TRAIN)
+    assert [parameter.requires_grad for parameter in model.parameters()] == before
+
+    hardened = harden(model, tmp_path, method="neighbors")
+    assert torch.equal(hardened.feed.weight, model.feed.weight)
+    assert not torch.equal(hardened.head.weight, model.head.weight)
+
+
+class MasksInTraining(HandWritten):
+    mask = None
+
+    def clear(self):
+        self.mask = None
+
+    def forward(self, counts):
+        if self.training:
+            self.activity = counts.sum()  # Renewed by every call, so it is not named.
+            if self.mask is None:
+                self.mask = torch.rand(toy_task.FEATURES) > 0.2
+            counts = counts * self.mask
+        return super().forward(counts)
+
+
+def test_a_mask_that_training_would_never_renew_is_named(tmp_path, capsys):
+    harden(MasksInTraining(), tmp_path / "stuck", method="none", quiet=False)
+    assert "sets mask once" in capsys.readouterr().out
+    harden(MasksInTraining(), tmp_path / "cleared", method="none", quiet=False, reset="clear")
+    assert "nothing clears" not in capsys.readouterr().out
+
+
 def test_inputs_of_unequal_horizons_are_never_padded():
     model = HandWritten().eval()
     inputs = [counts[: 4 + row % 3].astype(np.float32) for row, (counts, _) in enumerate(TRAIN)]

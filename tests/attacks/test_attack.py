@@ -83,6 +83,7 @@ def test_the_bounds_hold_the_truth_and_meet_where_the_budget_allows(tmp_path, se
                 check_witness(study, model, inputs[row.source_index], row, **kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["exact", "general"])
 def test_it_crosses_a_plateau_on_which_no_single_move_changes_a_score(tmp_path, engine):
     model, counts = Coincidence(6), np.zeros((24, 6), np.uint16)

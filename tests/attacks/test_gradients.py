@@ -75,6 +75,7 @@ def test_the_search_uses_a_model_s_own_surrogate(tmp_path):
     assert expected.any() and np.allclose(row["runner_up_gradient"], expected.flatten(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_default_audit_ranks_the_vulnerable_sources_by_the_graph(tmp_path, monkeypatch):
     monkeypatch.setattr(search, "_FEW_STEPS", 0)
     study, _ = audit(

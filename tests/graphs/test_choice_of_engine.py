@@ -100,6 +100,7 @@ def test_what_could_go_another_way_is_left_to_the_general_engine(tmp_path, middl
     assert not (tmp_path / "refused").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("parts", [8, 10, 15])
 def test_quantised_weights_are_exact_unless_rounding_decides_spikes(tmp_path, parts, seed):

@@ -9,7 +9,8 @@ from torch import nn
 from ssc_geometry.graph.nodes import FloatSum, IntegerSum
 from ssc_geometry.models.adapter import Adapter
 
-SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(31, 55))]
+SLOW_SEEDS = [*range(3, 8), *range(31, 55)]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in SLOW_SEEDS)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -65,6 +65,7 @@ def test_changed_weights_fail_verification(cli, study):
     assert cli("verify", study)[0] == 1
 
 
+@pytest.mark.slow
 def test_a_reset_that_cannot_be_recalled_is_made_up_for(cli, tmp_path):
     model, weights, out = Remembering(), tmp_path / "weights.pt", tmp_path / "study"
     torch.save(model.state_dict(), weights)

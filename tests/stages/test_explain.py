@@ -99,6 +99,7 @@ def hooked_spikes(build, layout, counts):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_the_first_spike_is_the_one_that_hooks_find(tmp_path, library):
     cells, layout = LIBRARIES[library]

@@ -73,6 +73,7 @@ def test_padded_scores_split_into_prefix_and_added_bins(tiny_audit, tiny_inputs)
     np.testing.assert_allclose(prefix.sum(1), [len(counts) for counts in tiny_inputs], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_gradients_equal_spikingjellys_singleton_passes(tiny, surrogate, tiny_inputs):
     counts, model = tiny_inputs[0][:8], copy.deepcopy(tiny)
     for module in model.modules():
@@ -113,6 +114,7 @@ def test_rankings_and_witnesses(tiny_audit, surrogate, tiny_inputs, tiny_expecte
     assert witnesses["prediction"].equals(witnesses["recorded_prediction"])
 
 
+@pytest.mark.slow
 def test_stages_on_their_own_add_to_a_study(cli, study, tiny_expected):
     assert cli("benchmark", study, "--contract", "batch", "--group-size", "1")[0] == 0
     variants = Study(study).variants

@@ -63,6 +63,7 @@ def last_weights(out):
     return torch.load(out / "state.pt")["model"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", NETWORKS)
 def test_every_method_has_weights_of_its_own_and_resumes_to_them(network, tmp_path, monkeypatch):
     build, options = NETWORKS[network]

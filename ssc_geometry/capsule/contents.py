@@ -46,7 +46,7 @@ PARTS = (
     ),
     Part(
         "manual",
-        ("docs/**/*", "README.md", "LICENSE", "CITATION.cff", ".zenodo.json"),
+        ("docs/**/*", "README.md", "CHANGELOG.md", "LICENSE", "CITATION.cff", ".zenodo.json"),
         "MIT",
         "The manual, the licence and citation data.",
     ),

@@ -4,6 +4,7 @@ A graph's constants come from the user's own torch code, whose `exp` or `sigmoid
 another way on another machine. So a study keeps its graphs, and a replay uses those.
 
 The file is NumPy's `.npz`: `graphs` is JSON, in which each array is the name of another member.
+Its `version` rises when an earlier release would misread it. A file without one has version 1.
 """
 
 import hashlib
@@ -15,9 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.graph import nodes
 from ssc_geometry.graph.nodes import Graph
 
+GRAPH_VERSION = 1
 _KINDS = {
     kind.__name__: kind
     for kind in (
@@ -41,13 +44,19 @@ def sharing_arrays(graph: Graph, arrays: dict[str, np.ndarray]) -> Graph:
 def graphs_to_bytes(graphs: Graphs) -> bytes:
     arrays: dict[str, Any] = {}
     text, stream = _as_json(graphs, arrays), io.BytesIO()
-    np.savez_compressed(stream, graphs=np.frombuffer(text.encode(), np.uint8), **arrays)
+    described = np.frombuffer(text.encode(), np.uint8)
+    np.savez_compressed(stream, version=GRAPH_VERSION, graphs=described, **arrays)
     return stream.getvalue()
 
 
 def graphs_from_bytes(content: bytes) -> Graphs:
     with np.load(io.BytesIO(content)) as members:
         arrays = dict(members)
+    if (version := int(arrays.get("version", 1))) > GRAPH_VERSION:
+        raise InputError(
+            f"The study's graph has version {version}, and this release reads versions up to "
+            f"{GRAPH_VERSION}. Upgrade ssc-geometry."
+        )
     graphs = [_rebuilt(graph, arrays) for graph in json.loads(arrays["graphs"].tobytes())]
     return {graph.horizon: graph for graph in graphs}
 

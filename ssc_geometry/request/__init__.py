@@ -69,6 +69,15 @@ class Request:
         kinds.one_of(*MILLISECONDS),
         "The unit of the events' times. Default: s in an event file, else us, as in Tonic.",
     )
+    time_origin: float | None = option(
+        None,
+        Group.INPUTS,
+        kinds.NUMBER,
+        "The time at which bins start, in time_unit. Default: each input's first event.",
+    )
+    time_axis: int | None = option(
+        None, Group.INPUTS, kinds.AXIS, "Which axis of one input of counts is time. Default: 0."
+    )
     sensor_size: Sequence[int] | None = option(
         None,
         Group.INPUTS,
@@ -134,12 +143,18 @@ class Request:
         kinds.COUNT,
         "Inputs a call, if the check finds batches safe. Default: up to 128.",
     )
+    checkpoint_key: str | None = option(
+        None,
+        Group.OWN_MODEL,
+        kinds.TEXT,
+        "Which of a checkpoint's sets of weights to load, if several fit, such as state_dict_ema.",
+    )
     nir_options: Mapping[str, Any] | None = option(
         None,
         Group.OWN_MODEL,
         kinds.SETTINGS,
-        "What a NIR file leaves unsaid: dt, reset (zero, subtract, subtract_late...), spikes "
-        "(single or multiple) and floor. A flag takes dt=1e-4,reset=zero or JSON. See docs/nir.md.",
+        "What a NIR file leaves unsaid: the library that exported it, or dt, reset, spikes and "
+        "more. A flag takes library=snntorch,dt=1e-4 or JSON. See docs/nir.md.",
     )
 
     device: str | None = option(

@@ -70,6 +70,12 @@ POSITIVE_NUMBER = Kind(
     "X",
     lambda text: _number_or_text(text, float),
 )
+NUMBER = Kind(
+    _accepting(lambda x: isinstance(x, Real) and math.isfinite(x), "a number"),
+    "X",
+    lambda text: _number_or_text(text, float),
+)
+AXIS = Kind(_accepting(lambda x: isinstance(x, Integral), "an axis", int), "N", _number_or_text)
 DEVIATION = Kind(
     _accepting(lambda x: isinstance(x, Real) and 0 <= float(x) < math.inf, "from 0 up", float),
     "X",

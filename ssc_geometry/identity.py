@@ -101,6 +101,7 @@ def demand_same_scores(stored: Manifest, fresh: Manifest, folder: Path) -> None:
     """No hash sees all that a user's model depends on, so its scores vouch for it too."""
     before = np.array(stored.details.get("model_scores", [[0]]))
     now = np.array(fresh.details.get("model_scores", [[0]]))
+    before, now = before[: len(now)], now[: len(before)]  # A costly model keeps fewer.
     if before.shape != now.shape or gaps(before, now).max() > ROUNDING:
         raise InputError(
             f"{folder} holds another study, whose model gave other scores. Choose another folder."

@@ -88,7 +88,8 @@ def check(request: Request) -> Verdict:
         subject = load_subject(request)
         with request.open_inputs(partial(channels_taken, subject)) as split, canonical_torch():
             subject = subject.meet(split[0].counts, split.frame_shape)
-            check_fit(subject, split)
+            if not Verdict(list(subject.habits)).failures:
+                check_fit(subject, split)
             return check_model(subject.adapter, split.samples(SAMPLES), subject.habits)
 
 
@@ -127,6 +128,7 @@ def _begin(request: Request, progress: Progress, stack: ExitStack) -> Run:
     of_inputs = identity.describe_inputs(request, split, panel)
     with canonical_torch(request.cores):
         subject = subject.meet(split[0].counts, split.frame_shape)
+    Verdict(list(subject.habits)).demand_pass()
     classes = check_fit(subject, split)
     if 0 < len(request.class_names) < classes:
         raise InputError(f"The model has {classes} classes, but {len(request.class_names)} names.")

@@ -1,9 +1,8 @@
 """Make any model one function: counts [B,T,F] in, scores [B,C] out, from rest every time."""
 
-import re
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,63 +11,45 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from ssc_geometry.errors import InputError
-from ssc_geometry.models.draws import Draw
-from ssc_geometry.models.layouts import LAYOUTS, Carry, arranged, stepped, takes_steps
+from ssc_geometry.models.convention import READOUTS, Convention
+from ssc_geometry.models.layouts import arranged, stepped, takes_steps
 from ssc_geometry.models.parts import borrowed, outermost, owner_of, uncompiled
-from ssc_geometry.models.state import Rest, holders, library_reset
-
-READOUTS: dict[str, Callable[[Tensor], Tensor]] = {  # Each takes per-step outputs [T,B,C].
-    "sum": lambda steps: steps.sum(0),
-    "mean": lambda steps: steps.mean(0),
-    "max": lambda steps: steps.amax(0),
-    "last": lambda steps: steps[-1],
-    "softmax_sum": lambda steps: steps.softmax(-1).sum(0),
-}
+from ssc_geometry.models.state import holders, library_of, reset_as_its_library
 
 
 class ModelError(InputError):
     """The user's model raised an exception, or returned something other than scores."""
 
 
+class NoTensorError(ModelError):
+    """It returned a tuple or the like, which no other batch would change."""
+
+
 @dataclass
 class Adapter:
-    """See `ssc_geometry.audit` for the options. The fields after them are the model's habits,
-    which `subjects.check.habits` learns by running it."""
-
     model: Any
-    layout: str = "BTF"
-    readout: str | Callable[[Any], Tensor] | None = None
-    reset: Callable[[], Any] | str | None = None
+    convention: Convention = field(default_factory=Convention)
     device: str | None = None
-    frame_shape: tuple[int, ...] = ()  # The axes that F runs over, for a layout with frames.
-
     found: tuple[nn.Module, ...] = ()  # Modules that the model uses without registering them.
-    own_rest: Rest = field(default_factory=Rest)
     state_paths: frozenset[str] = frozenset()  # The attributes that a call changes.
-    carry: Carry | None = None
-    stack_axis: int = 0  # Where a readout function expects time, in outputs that we stack.
-    swaps_axes: bool = False  # Whether its output has batch and time the other way round.
-    fixed_batch: int | None = None  # The one batch size that the model was built for.
-    draw: Draw | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.model):
             raise InputError(f"The model must be callable, not a {type(self.model).__name__}.")
-        self.layout = re.sub(r"\W", "", self.layout).upper()
-        if self.layout not in LAYOUTS:
-            raise InputError(f"The layout must be one of {', '.join(LAYOUTS)}, not {self.layout}.")
-        if isinstance(self.readout, str) and self.readout not in READOUTS:
-            raise InputError(f"The readout must be a function, or one of {', '.join(READOUTS)}.")
-        self.owner = owner_of(self.model)
-        if isinstance(self.reset, str) and not callable(getattr(self.owner, self.reset, None)):
-            raise InputError(f"The model has no method {self.reset} to reset it with.")
+        self.owner, reset = owner_of(self.model), self.convention.reset
+        if isinstance(reset, str) and not callable(getattr(self.owner, reset, None)):
+            raise InputError(f"The model has no method {reset} to reset it with.")
         used = outermost([self.owner, *self.found])
         self.parts = [self.owner, *(part for part in used if part is not self.owner)]
         modules = [part for part in self.parts if isinstance(part, nn.Module)]
         self.module = _as_one(modules, self.owner)
         self._place(modules)
         self.holders = holders(self.parts)
-        self.library_resets = list(filter(None, map(library_reset, self.holders.values())))
+        self.neurons = [(h, name) for h in self.holders.values() if (name := library_of(h))]
+
+    def called(self, **changes: Any) -> "Adapter":
+        """The same model under another convention."""
+        return replace(self, convention=replace(self.convention, **changes))
 
     def _place(self, modules: list[nn.Module]) -> None:
         """Move the modules to the device if one is named, and take on their device and type."""
@@ -105,33 +86,27 @@ class Adapter:
         It uses torch operations only, and leaves gradients as they are, so that it can be recorded
         and differentiated. No value that depends on the input may reach Python here.
         """
-        if self.fixed_batch and len(batch) > self.fixed_batch:
-            return torch.cat([self.forward(part) for part in batch.split(self.fixed_batch)])
-        rows = len(batch)
-        if self.fixed_batch and rows < self.fixed_batch:
-            batch = torch.cat([batch, batch[:1].expand(self.fixed_batch - rows, -1, -1)])
-        with self.draw.held() if self.draw else nullcontext():
-            self.rest()
-            scores = self._scores(self.output(batch), batch)
-        return scores[:rows] if self.fixed_batch else scores
+        most = self.convention.most_batch
+        if most and len(batch) > most:
+            return torch.cat([self.forward(part) for part in batch.split(most)])
+        filled = self._filled(batch)
+        with self._drawing():
+            scores = self._scores(self._from_rest(filled), filled)
+        return scores if filled is batch else scores[: len(batch)]
 
     def output(self, batch: Tensor) -> Any:
-        """What the model returns for counts [B,T,F], from the state that it is in."""
-        given = arranged(batch, self.layout, self.frame_shape)
-        # Compiled code would hide its operations from a mode that watches them.
-        is_watched = is_in_torch_dispatch_mode()
-        with self._blaming("The model", batch), uncompiled() if is_watched else nullcontext():
-            if takes_steps(self.layout):
-                return stepped(self.model, given, self.carry, self.stack_axis)
-            return self.model(given)
+        """What the model returns for counts [B,T,F], from rest and before any readout."""
+        with self._drawing():
+            return self._from_rest(self._filled(batch))
 
     def rest(self) -> None:
+        reset = self.convention.reset
         try:
-            self.own_rest.apply(self.device)
-            for reset in self.library_resets:
-                reset()
-            if self.reset:
-                (getattr(self.owner, self.reset) if isinstance(self.reset, str) else self.reset)()
+            self.convention.rest.apply(self.device)
+            for neuron, library in self.neurons:
+                reset_as_its_library(neuron, library)
+            if reset:
+                (getattr(self.owner, reset) if isinstance(reset, str) else reset)()
         except Exception as error:
             raise ModelError(
                 f"The reset, which gets no arguments, failed: {type(error).__name__}: {error}"
@@ -143,51 +118,71 @@ class Adapter:
         with ExitStack() as stack:
             for part in self.parts:
                 stack.enter_context(borrowed(part))
-            for slot, _ in self.own_rest.values:
-                stack.callback(slot.put, slot.get())
             yield
+
+    def _filled(self, batch: Tensor) -> Tensor:
+        missing = self.convention.least_batch - len(batch)
+        return torch.cat([batch, batch[:1].expand(missing, -1, -1)]) if missing > 0 else batch
+
+    def _drawing(self) -> AbstractContextManager[None]:
+        return self.convention.draw.held() if self.convention.draw else nullcontext()
+
+    def _from_rest(self, batch: Tensor) -> Any:
+        self.rest()
+        convention = self.convention
+        given = arranged(batch, convention.layout, convention.frame_shape)
+        # Compiled code would hide its operations from a mode that watches them.
+        is_watched = is_in_torch_dispatch_mode()
+        with self._blaming("The model", batch), uncompiled() if is_watched else nullcontext():
+            if takes_steps(convention.layout):
+                return stepped(self.model, given, convention.carry, convention.time_in_outputs)
+            return self.model(given)
 
     @contextmanager
     def _blaming(self, culprit: str, batch: Tensor) -> Iterator[None]:
         try:
             yield
-        except (MemoryError, OSError):
+        except (MemoryError, OSError, torch.OutOfMemoryError):
             raise
         except Exception as error:
-            shape = arranged(batch.to("meta"), self.layout, self.frame_shape).shape
+            if "can't allocate memory" in str(error):  # torch has no class for that on a CPU.
+                raise MemoryError(f"A batch of {len(batch)} inputs does not fit.") from error
+            layout = self.convention.layout
+            shape = arranged(batch.to("meta"), layout, self.convention.frame_shape).shape
             raise ModelError(
                 f"{culprit} failed on an input of shape "
-                f"{list(shape[1:] if takes_steps(self.layout) else shape)}, laid out as "
-                f"{self.layout}: {type(error).__name__}: {error}"
+                f"{list(shape[1:] if takes_steps(layout) else shape)}, laid out as "
+                f"{layout}: {type(error).__name__}: {error}"
             ) from error
 
     def _scores(self, output: Any, batch: Tensor) -> Tensor:
         rows, steps = batch.shape[:2]
-        if callable(self.readout):
+        readout, time_axis = self.convention.readout, self.convention.time_in_outputs
+        if callable(readout):
             with self._blaming("The readout", batch):
-                output = self.readout(output)
-        elif self.readout:
+                output = readout(output)
+        elif readout:
             output = self._leading(output)
         if not isinstance(output, Tensor | np.ndarray):
-            raise ModelError(
+            raise NoTensorError(
                 f"The model returned a {type(output).__name__}. Give a readout function that "
                 "turns it into scores [B,C]."
             )
         scores = torch.as_tensor(output).float()
-        if isinstance(self.readout, str):
-            if rows == 1 and scores.ndim == 2 and len(scores) == steps > 1:
-                scores = READOUTS[self.readout](scores[:, None])  # squeeze() took the batch axis.
+        if isinstance(readout, str):
+            # squeeze() may have taken the batch axis.
+            squeezed = 1 if time_axis == 2 else 0
+            if rows == 1 and scores.ndim == 2 and scores.shape[squeezed] == steps > 1:
+                scores = READOUTS[readout](scores.movedim(squeezed, 0)[:, None])
             elif scores.ndim == 3:
-                is_batch_first = self.layout.startswith("BT") != self.swaps_axes
-                by_step = scores.transpose(0, 1) if is_batch_first else scores
-                scores = READOUTS[self.readout](by_step)
+                scores = READOUTS[readout](scores.movedim(time_axis, 0))
         if rows == 1 and scores.ndim == 1 and len(scores) > 1:
             scores = scores[None]
         if scores.ndim != 2 or len(scores) != rows or scores.shape[1] == 0:
             raise ModelError(
                 f"For a batch of {rows} the model returned the shape {list(output.shape)}, not "
-                f"scores [B,C]. Check the layout ({self.layout}); for outputs at every step, name "
-                f"a readout: {', '.join(READOUTS)}."
+                f"scores [B,C]. Check the layout ({self.convention.layout}); for outputs at every "
+                f"step, name a readout: {', '.join(READOUTS)}."
             )
         return scores
 
@@ -196,7 +191,7 @@ class Adapter:
         if not (isinstance(output, tuple) and output and hasattr(output[0], "shape")):
             return output
         rivals = any(getattr(other, "shape", None) == output[0].shape for other in output[1:])
-        return output if rivals and not takes_steps(self.layout) else output[0]
+        return output if rivals and not takes_steps(self.convention.layout) else output[0]
 
 
 def _as_one(modules: list[nn.Module], owner: Any) -> nn.Module:

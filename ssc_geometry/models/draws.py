@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,19 +41,24 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-class Drawing(TorchDispatchMode):
-    """Lists torch's random tensors in `drawn`. Those of `given` take their places, in order."""
+def other_streams() -> int:
+    """Where Python's and NumPy's streams stand."""
+    _, keys, *position = np.random.get_state()
+    return hash((random.getstate(), np.asarray(keys).tobytes(), *position))
+
+
+class _Drawing(TorchDispatchMode):
+    """The tensors of `given` take the places of torch's random ones, in order."""
 
     supports_higher_order_operators = True  # Such as `torch.cond`. They have no tags.
 
     def __init__(self, given: Sequence[Tensor] = ()) -> None:
         super().__init__()
         self._given = iter(given)
-        self.drawn: list[Tensor] = []
 
-    def __enter__(self) -> Self:
-        super().__enter__()
-        return self
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or torch imports its compiler, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
@@ -68,7 +73,6 @@ class Drawing(TorchDispatchMode):
             given = next(self._given, None)
             if given is not None and _broadcasts(given.shape, result.shape):
                 result.copy_(given)
-            self.drawn.append(result.detach().clone())
         return result
 
 
@@ -96,5 +100,5 @@ class Draw:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        with seeded(self.seed), Drawing(self.tensors):
+        with seeded(self.seed), _Drawing(self.tensors):
             yield

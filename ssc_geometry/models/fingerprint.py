@@ -50,8 +50,8 @@ def settings(adapter: Adapter, counts: np.ndarray) -> dict[str, str]:
                 found[f"the function {slot.path} {_PYTHON}"] = _function(value)
             else:
                 found[f"the attribute {slot.path}"] = _plain(value)
-    if callable(adapter.readout):
-        found[f"the readout {_PYTHON}"] = _function(adapter.readout)
+    if callable(adapter.convention.readout):
+        found[f"the readout {_PYTHON}"] = _function(adapter.convention.readout)
     if isinstance(adapter.model, partial):
         found["the arguments bound to it"] = _plain([adapter.model.args, adapter.model.keywords])
     found |= _steady_outside(adapter, counts)

@@ -1,6 +1,7 @@
 """How a model meets time: the axes of its input, and the loop for one that takes a step a call."""
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LAYOUTS = ("BTF", "TBF", "BF", "BTCHW", "TBCHW", "BCHW")
+from ssc_geometry.errors import InputError
+
+
+def checked_layout(text: str) -> str:
+    layout = re.sub(r"\W", "", text).upper()
+    others = layout.replace("B", "", 1).replace("T", "", 1)
+    if (
+        "B" not in layout
+        or others not in ("F", "CHW")
+        or (takes_steps(layout) and layout[0] != "B")
+    ):
+        raise InputError(
+            "The layout must name the batch B, time T, and either features F or frames CHW, as in "
+            f"BTF, TBF, BFT or BCTHW; or be BF or BCHW for one step a call. It is {layout}."
+        )
+    return layout
 
 
 def takes_steps(layout: str) -> bool:
@@ -17,14 +33,28 @@ def takes_steps(layout: str) -> bool:
 
 
 def takes_frames(layout: str) -> bool:
-    return layout.endswith("CHW")
+    return "C" in layout
+
+
+def with_time_at(axis: int, frame_shape: Sequence[int]) -> str:
+    """The layout of a batch of inputs whose own time axis is `axis`."""
+    letters = "CHW" if len(frame_shape) > 1 else "F"
+    position = axis % (len(frame_shape) + 1)
+    position = len(letters) if position == len(frame_shape) else min(position, 2)
+    return f"B{letters[:position]}T{letters[position:]}"
 
 
 def arranged(batch: Tensor, layout: str, frame_shape: Sequence[int]) -> Tensor:
     """Counts [B,T,F] in a layout's order. Time is first for a model that takes steps."""
     if takes_frames(layout) and len(frame_shape) > 1:
         batch = batch.unflatten(2, frame_shape)
-    return batch if layout.startswith("BT") else batch.transpose(0, 1).contiguous()
+    if layout.startswith("BT"):
+        return batch
+    order = "T" + layout if takes_steps(layout) else layout
+    # CHW stands for frames of any number of axes, so what comes after H is counted from the end.
+    places = [order.index(letter) for letter in "BT"]
+    places = [at - len(order) if "H" in order[:at] else at for at in places]
+    return batch.movedim((0, 1), tuple(places)).contiguous()
 
 
 @dataclass(frozen=True)

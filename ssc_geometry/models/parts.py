@@ -28,7 +28,7 @@ def outermost(parts: Iterable[Any]) -> list[Any]:
 
 
 @contextmanager
-def borrowed(part: Any, everything: bool = False) -> Iterator[None]:
+def borrowed(part: Any) -> Iterator[None]:
     """Evaluation mode for a while. The part is handed back with its own mode and state."""
     with ExitStack() as undo:
         if isinstance(part, nn.Module):
@@ -38,7 +38,7 @@ def borrowed(part: Any, everything: bool = False) -> Iterator[None]:
             modes = [(m, m.training) for _, m in part.named_modules() if hasattr(m, "training")]
             undo.callback(_restore_modes, modes)
             _set_to_evaluation(part)
-        undo.callback(Snapshot(holders([part])).restore, everything)
+        undo.callback(Snapshot(holders([part])).restore)
         yield
 
 
@@ -87,7 +87,7 @@ def modules_used(run: Callable[[], Any]) -> list[nn.Module]:
                 return
             seen.update({id(child): child for _, child in module.named_modules()})
             lasting.append(module)
-            undo.enter_context(borrowed(module, everything=True))
+            undo.enter_context(borrowed(module))
 
         lasting: list[nn.Module] = []
         follow_calls(run, on_call)

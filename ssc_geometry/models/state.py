@@ -8,7 +8,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, is_dataclass
-from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -20,7 +19,12 @@ from torch import Tensor, nn
 _STORES = ("_parameters", "_buffers", "_memories")
 _STRUCTURE = ("_modules", "_forward_hooks", "_forward_pre_hooks")
 _BOOKKEEPING = {*vars(nn.Module()), *_STORES, "_trainer"}
-_LIBRARY_RESETS = {"spikingjelly": "reset", "snntorch": "reset_mem", "rockpool": "reset_state"}
+_LIBRARY_RESETS = {
+    "sinabs": "reset_states",
+    "spikingjelly": "reset",
+    "snntorch": "reset_mem",
+    "rockpool": "reset_state",
+}
 _HELPER_DEPTH = 2
 
 
@@ -137,10 +141,12 @@ class _Kept:
         for array, _, copy in self._arrays:
             if _equal(array, copy):
                 continue
-            if isinstance(array, Tensor):
-                array.data = copy.to(array.device, copy=True)
-            else:
+            if isinstance(array, np.ndarray):
                 array[...] = copy
+            elif array.shape == copy.shape and array.is_contiguous() and not array.is_inference():
+                array.data.copy_(copy)  # Other views of its memory stay views of it.
+            else:
+                array.data = copy.to(array.device, copy=True)
 
 
 def _version(array: Any) -> int:
@@ -185,15 +191,11 @@ class Snapshot:
         key = slot.path, slot.store
         return self._kept[key][1].value if key in self._kept else Absent
 
-    def restore(self, everything: bool = False) -> None:
-        """An object in which no tensor has changed only counts or logs, and is left to do so."""
-        changed = self.changed()
-        stateful = {id(s.holder) for s in changed if arrays_in([s.get(), self.before(s)])}
-        for slot in changed:
-            if everything or id(slot.holder) in stateful:
-                slot.put(self.before(slot))
-                if self.before(slot) is not Absent:
-                    self._kept[slot.path, slot.store][1].undo()
+    def restore(self) -> None:
+        for slot in self.changed():
+            slot.put(self.before(slot))
+            if self.before(slot) is not Absent:
+                self._kept[slot.path, slot.store][1].undo()
 
     def _slots(self) -> Iterator[Slot]:
         return (slot for item in self._objects.items() for slot in slots(*item))
@@ -242,10 +244,11 @@ def fresh(value: Any, device: str | None = None) -> Any:
 
 @dataclass(frozen=True)
 class Rest:
-    """How a model's own layers return to rest: by values that are put back, or by methods."""
+    """How a model returns to rest: by values that are put back, and by its layers' own methods."""
 
     values: tuple[tuple[Slot, Any], ...] = ()
     methods: tuple[Callable[[], Any], ...] = ()
+    libraries: tuple[str, ...] = ()  # Those whose neurons it has. They are always reset as such.
 
     def apply(self, device: str | None) -> None:
         for slot, value in self.values:
@@ -254,15 +257,20 @@ class Rest:
             method()
 
 
-def library_reset(holder: Any) -> Callable[[], Any] | None:
-    """The reset of a neuron of spikingjelly, snnTorch, Rockpool or sinabs. Norse's need none."""
+def library_of(holder: Any) -> str | None:
+    """The library whose stateful neuron this is. Norse's keep no state."""
     packages = {kind.__module__.partition(".")[0] for kind in type(holder).__mro__}
-    if "sinabs" in packages and hasattr(holder, "reset_states"):
-        return partial(_empty_buffers, holder)
     for package, method in _LIBRARY_RESETS.items():
         if package in packages and callable(getattr(holder, method, None)):
-            return getattr(holder, method)
+            return package
     return None
+
+
+def reset_as_its_library(holder: Any, library: str) -> None:
+    if library == "sinabs":
+        _empty_buffers(holder)
+    else:
+        getattr(holder, _LIBRARY_RESETS[library])()
 
 
 def _empty_buffers(layer: nn.Module) -> None:

@@ -1,8 +1,10 @@
 """Give a user's model the exact engine, if its graph can be captured and proven."""
 
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import groupby
 from textwrap import shorten
 
 import numpy as np
@@ -14,8 +16,7 @@ from ssc_geometry.engines.graph.engine import GraphEngine, is_quicker_dense
 from ssc_geometry.engines.graph.kernels.planning import plan
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.capture import capture
-from ssc_geometry.graph.capture.fingerprint import fingerprint
-from ssc_geometry.graph.capture.proof import prove_on_more, scores_agree
+from ssc_geometry.graph.capture.proof import scores_agree
 from ssc_geometry.graph.nodes import CaptureError, Graph
 from ssc_geometry.graph.storage import (
     Graphs,
@@ -24,10 +25,13 @@ from ssc_geometry.graph.storage import (
     graphs_to_bytes,
     sharing_arrays,
 )
+from ssc_geometry.graph.trace import record
 from ssc_geometry.models.adapter import Adapter, ModelError
-from ssc_geometry.progress import Progress
+from ssc_geometry.models.draws import seeded
+from ssc_geometry.models.taps import tapped
 from ssc_geometry.records.manifest import code_sha256
 from ssc_geometry.records.study import Study
+from ssc_geometry.subjects.check.runs import Cost, excerpt
 from ssc_geometry.subjects.protocol import Preparation
 
 GRAPH_FILE = "graph.npz"
@@ -55,6 +59,7 @@ def choose_form(
     adapter: Adapter,
     boundaries: Sequence[str],
     batch_size: int,
+    cost: Cost,
     preparation: Preparation,
     stored: Study | None,
 ) -> ExactForm | None:
@@ -72,7 +77,7 @@ def choose_form(
     if preparation.sources is None and request.engine == "auto":
         return None  # Without a census there is nothing to speed up.
     try:
-        return _proven_form(adapter, boundaries, batch_size, preparation)
+        return _proven_form(adapter, boundaries, batch_size, cost, preparation)
     except CaptureError as error:
         reason = f"The model has no exact form: it {error}."
     except CheckError:  # From the run on silence, which every other run is an update of.
@@ -90,71 +95,80 @@ def choose_form(
 
 
 def _proven_form(
-    adapter: Adapter, boundaries: Sequence[str], batch_size: int, preparation: Preparation
+    adapter: Adapter,
+    boundaries: Sequence[str],
+    batch_size: int,
+    cost: Cost,
+    preparation: Preparation,
 ) -> ExactForm:
-    def graph_on(counts: np.ndarray, prove: bool) -> Graph:
+    def graph_on(counts: np.ndarray, prove: bool = True) -> Graph:
         batch = adapter.tensor(counts[None])
         return capture(adapter.forward, batch, adapter.module, boundaries, prove)
 
-    def fingerprint_on(counts: np.ndarray) -> str:
-        return fingerprint(
-            adapter.forward, adapter.tensor(counts[None]), adapter.module, boundaries
-        )
+    def digest_on(counts: np.ndarray) -> str:
+        with seeded(0), tapped(adapter.module, boundaries, lambda _, output: output.clone()):
+            return record(adapter.forward, adapter.tensor(counts[None])).digest
+
+    def captured() -> bytes:
+        """Each horizon is captured on its own, since a model may do anything with its length."""
+        graphs: dict[int, Graph] = {}
+        arrays: dict[str, np.ndarray] = {}
+        with progress.task("Capture", len(examples)) as advance:
+            for counts in examples:
+                graphs[len(counts)] = sharing_arrays(graph_on(counts), arrays)
+                if len(graphs) == 1:
+                    plan(graphs[len(counts)])  # Refuses a run that is too large to keep.
+                advance(1)
+        if plain != busier:  # That may be only a counter, or a log.
+            _demand_same(graph_on(_busier(compared[0]), prove=False), graphs)
+        return graphs_to_bytes(graphs)
+
+    def agreement() -> bytes:
+        moves = min(max(2, cost.batch // 16), _NEIGHBORS_COMPARED)
+        inputs, found = _sampled(form, compared, moves)
+        expected = _own_scores(adapter, batch_size, inputs)
+        agree = scores_agree(found, expected)
+        if not agree.all():  # A capture proves its graph on its own input: it tells rounding apart.
+            _demand_same(graph_on(inputs[agree.argmin()]), graphs)
+        counted = {
+            "compared": len(inputs),
+            "equal_labels": int((found.argmax(1) == expected.argmax(1)).sum()),
+            "equal_scores": int(agree.sum()),
+        }
+        return json.dumps(counted).encode()
 
     sources = preparation.sources() if preparation.sources else preparation.samples
     examples, compared, neighbors = _survey(sources)
-    # What the recorder cannot see becomes a constant, which an unlike input would change. It is
-    # busier than any neighbor, so that it also takes a branch that only a rare count would.
-    unlike = np.roll(compared[0][::-1], 1, axis=1) + (1 + float(compared[0].max())) * _BUSIER
-    key, progress = [code_sha256()], preparation.progress
-    with progress.task("Model's runs", len(examples) + 1) as advance:
-        for counts in [*examples, unlike]:
-            key.append(fingerprint_on(counts))
+    progress, short = preparation.progress, excerpt(adapter, compared[0])
+    # What the recorder cannot see becomes a constant, which an unlike input would change.
+    plain, busier = digest_on(short), digest_on(_busier(short))
+    key = [code_sha256(), *boundaries, plain, busier]
+    with progress.task("Model's runs", len(examples)) as advance:
+        for counts in examples:
+            key.append(plain if len(counts) == len(short) else digest_on(counts))
             advance(1)
-    content = cached("graphs", key, lambda: _capture_all(graph_on, examples, unlike, progress))
+    content = cached("graphs", key, captured)
     graphs = graphs_from_bytes(content)
-    busiest = max(compared, key=np.count_nonzero)
-    prove_on_more(graphs[len(busiest)], busiest, partial(_own_scores, adapter, batch_size))
     form = ExactForm(graphs, preparation.request.dense or is_quicker_dense(graphs, neighbors))
-    inputs, found, expected = _compare(form, adapter, batch_size, compared)
-    agree = scores_agree(found, expected)
-    if not agree.all():  # A capture proves its graph on its own input: it tells rounding apart.
-        _demand_same(graph_on(inputs[agree.argmin()], True), graphs)
+    key += [hashlib.sha256(counts.tobytes()).hexdigest() for counts in compared]
     facts = preparation.facts["graph"] = {
         "sha256": graphs_sha256(graphs),
         "nodes": len(graphs[max(graphs)].nodes),
         "horizons": len(graphs),
-        "compared": len(inputs),
-        "equal_labels": int((found.argmax(1) == expected.argmax(1)).sum()),
-        "equal_scores": int(agree.sum()),
+        **json.loads(cached("agreements", key, agreement)),
     }
     preparation.files[GRAPH_FILE] = content
-    preparation.progress.note(
-        f"Exact engine: the model is a graph of {facts['nodes']} nodes. Of {len(inputs)} inputs "
-        f"and neighbors, {facts['equal_labels']} get the model's own label, and "
+    progress.note(
+        f"Exact engine: the model is a graph of {facts['nodes']} nodes. Of {facts['compared']} "
+        f"inputs and neighbors, {facts['equal_labels']} get the model's own label, and "
         f"{facts['equal_scores']} its scores within rounding."
     )
     return form
 
 
-def _capture_all(
-    graph_on: Callable[[np.ndarray, bool], Graph],
-    examples: list[np.ndarray],
-    unlike: np.ndarray,
-    progress: Progress,
-) -> bytes:
-    """Each horizon is captured on its own, since a model may do anything with its length."""
-    graphs: dict[int, Graph] = {}
-    arrays: dict[str, np.ndarray] = {}
-    with progress.task("Capture", len(examples) + 1) as advance:
-        for counts in examples:
-            graphs[len(counts)] = sharing_arrays(graph_on(counts, True), arrays)
-            if len(graphs) == 1:
-                plan(graphs[len(counts)])  # Refuses a run that is too large to keep.
-            advance(1)
-        _demand_same(graph_on(unlike, False), graphs)  # A graph that is the same is proven.
-        advance(1)
-    return graphs_to_bytes(graphs)
+def _busier(counts: np.ndarray) -> np.ndarray:
+    """Busier than any neighbor, so that it also takes a branch that only a rare count would."""
+    return np.roll(counts[::-1], 1, axis=1) + (1 + float(counts.max())) * _BUSIER
 
 
 def _demand_same(again: Graph, graphs: Graphs) -> None:
@@ -181,28 +195,25 @@ def _survey(
     return by_length, compared or by_length[:1], neighbors
 
 
-def _compare(
-    form: ExactForm, adapter: Adapter, batch_size: int, sources: list[np.ndarray]
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """Sources and some of their neighbors, with the engine's scores and the model's own."""
-    engine = form.engine("cpu")
-    inputs: list[np.ndarray] = []
-    found, expected = [], []
+def _sampled(
+    form: ExactForm, sources: list[np.ndarray], most_moves: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Sources and some of their neighbors, with the engine's scores."""
+    engine, inputs, found = form.engine("cpu"), [], []
     for counts in sources:
         moves, probe = ADJACENT.moves(counts), engine.open(counts)
-        moves = moves[:: len(moves) // _NEIGHBORS_COMPARED + 1]
-        own = [
-            counts,
-            *(moves[[row]].apply(counts)[0].astype(np.uint16) for row in range(len(moves))),
-        ]
+        moves = moves[:: len(moves) // most_moves + 1]
+        inputs += [counts, *moves.apply(counts)]
         found.append(probe.clean_scores[None])
         if len(moves):
             found.append(probe.evaluate(moves).scores)
-        expected.append(_own_scores(adapter, batch_size, np.stack(own)))
-        inputs += own
-    return inputs, np.concatenate(found), np.concatenate(expected)
+    return inputs, np.concatenate(found)
 
 
-def _own_scores(adapter: Adapter, batch_size: int, inputs: np.ndarray) -> np.ndarray:
-    batches = (inputs[first : first + batch_size] for first in range(0, len(inputs), batch_size))
-    return np.concatenate([adapter(adapter.tensor(batch)) for batch in batches])
+def _own_scores(adapter: Adapter, batch_size: int, inputs: list[np.ndarray]) -> np.ndarray:
+    scores = []
+    for _, of_one_length in groupby(inputs, len):
+        alike = np.stack(list(of_one_length))
+        for first in range(0, len(alike), batch_size):
+            scores.append(adapter(adapter.tensor(alike[first : first + batch_size])))
+    return np.concatenate(scores)

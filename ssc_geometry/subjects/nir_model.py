@@ -74,7 +74,10 @@ class NirModel(OwnModel):
     def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         """Its habits are ours. It gets the frames' own shape, so that it can refuse another."""
         layout = "BTCHW" if len(frame_shape) > 1 else "BTF"
-        return replace(self, adapter=replace(self.adapter, layout=layout, frame_shape=frame_shape))
+        return replace(
+            self,
+            adapter=self.adapter.called(layout=layout, frame_shape=frame_shape, any_length=True),
+        )
 
     def describe(self, manifest: Manifest) -> None:
         super().describe(manifest)

@@ -15,15 +15,15 @@ def differentiable(adapter: Adapter) -> Callable[[Tensor], Tensor]:
 
 
 def why_no_gradients(
-    adapter: Adapter, samples: Sequence[np.ndarray], *, has_graph: bool
+    adapter: Adapter, examples: Sequence[tuple[np.ndarray, np.ndarray]], has_graph: bool
 ) -> str | None:
     """A graph has a surrogate whatever the model has. Without one, the model's own must work."""
-    if adapter(adapter.tensor(samples[0][None])).shape[1] == 1:
+    if len(examples[0][1]) == 1:
         return "a model with one class has no rival, and so no gradient toward one"
     if has_graph:
         return None
     try:
-        if any(_has_gradient(adapter, counts) for counts in samples):
+        if any(_has_gradient(adapter, counts) for counts, _ in examples):
             return None
     except Exception as error:  # Whatever it is, the stages without gradients can run.
         cause = str(error).partition("\n")[0].rstrip(".")

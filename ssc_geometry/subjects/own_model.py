@@ -1,6 +1,6 @@
 """A user's own model as a subject: any callable, on the exact engine if it has a graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NoReturn, Self
 
@@ -13,25 +13,26 @@ from ssc_geometry.engines.graph.engine import GraphEngine
 from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.importing import import_named
-from ssc_geometry.models.adapter import READOUTS, Adapter
+from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.convention import READOUTS, Convention, name_of
 from ssc_geometry.models.devices import local_device
 from ssc_geometry.models.fingerprint import model_sha256, settings
 from ssc_geometry.models.spikes import default_boundaries
-from ssc_geometry.models.state import Rest
 from ssc_geometry.models.weights import load_weights
 from ssc_geometry.records.manifest import OWN_MODEL, Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.request import ModelFactory, Request
-from ssc_geometry.subjects.check import check_model
-from ssc_geometry.subjects.check.habits import learn_habits
-from ssc_geometry.subjects.check.habits.attempt import with_modules
+from ssc_geometry.subjects.check import check_model, settle_convention
+from ssc_geometry.subjects.check.reading import with_modules
+from ssc_geometry.subjects.check.runs import Cost, excerpt
 from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, gaps
 from ssc_geometry.subjects.exact_form import ExactForm, choose_form
 from ssc_geometry.subjects.own_gradients import differentiable, why_no_gradients
 from ssc_geometry.subjects.protocol import Preparation
 
 _LARGEST_BATCH, _CELLS_A_BATCH = 128, 2**24
+_VALUES_OF_EXAMPLES = 2**28
 _UNSUPPORTED = {"controls": "they are SpikeSCR's; the check covers batches and padding"}
 
 
@@ -44,6 +45,7 @@ class OwnModel:
     exact: ExactForm | None = None  # Likewise.
     no_gradients: str | None = None  # Likewise: the reason, if it has none.
     seed: int = 0  # Of the draw, if the model starts at random.
+    time_axis: int = 0  # Of an input, as the user gave it.
     habits: tuple[Finding, ...] = ()
     sha256_with_state: str | None = None  # Release 1.0 bound its studies by this.
     examples: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # A few inputs, with their scores.
@@ -63,14 +65,15 @@ class OwnModel:
             model, weights = _build(model), model.weights
         elif request.device is None:
             device = None  # The user has put it where it should be.
-        adapter = Adapter(model, request.layout, request.readout, request.reset, device)
+        adapter = Adapter(model, Convention(request.layout, request.readout, request.reset), device)
         details = {  # They let a later stage build the same model again.
             "reset": request.reset if isinstance(request.reset, str) else None,
             "weights": asdict(Binding.of_file(weights)) if weights else None,
         }
         binding = Binding(adapter.name, model_sha256(adapter), details=details)
         boundaries = tuple(dict.fromkeys(name for name in request.boundaries if name != "none"))
-        return cls(adapter, binding, boundaries, request.batch_size, seed=request.seed)
+        subject = cls(adapter, binding, boundaries, request.batch_size)
+        return replace(subject, seed=request.seed, time_axis=request.time_axis or 0)
 
     @classmethod
     def recall(cls, request: Request, study: Study) -> Self:
@@ -101,8 +104,8 @@ class OwnModel:
         return str(self.adapter.device)
 
     def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
-        given = replace(self.adapter, frame_shape=frame_shape)
-        adapter, habits = learn_habits(given, counts, self.seed)
+        given = self.adapter.called(frame_shape=frame_shape)
+        adapter, habits = settle_convention(given, counts, self.seed, self.time_axis)
         return replace(
             self,
             adapter=adapter,
@@ -118,8 +121,9 @@ class OwnModel:
         inputs = [counts for counts, _ in self.examples]
         subject = self
         if with_modules(self.adapter, inputs[0]) is not self.adapter:
-            anew = replace(self.adapter, found=(), own_rest=Rest(), draw=None, fixed_batch=None)
-            subject = replace(self, adapter=anew).meet(inputs[0], anew.frame_shape)
+            declared = self.adapter.convention.declared
+            anew = replace(self.adapter, convention=declared, found=())
+            subject = replace(self, adapter=anew, time_axis=0).meet(inputs[0], declared.frame_shape)
         failures = check_model(subject.adapter, inputs, subject.habits).failures
         with subject.adapter.evaluating():
             apart = [gaps(subject._scores(x)[None], scores[None]) for x, scores in self.examples]
@@ -139,71 +143,83 @@ class OwnModel:
 
     def prepare(self, preparation: Preparation) -> Self:
         """It is checked on every run, since no hash sees all that it depends on."""
-        samples = preparation.samples
         subject = self._bound_as_stored(preparation)
         verdict = preparation.check(self.adapter, self.habits)
-        prepared = replace(subject, batch_size=self._batch_size(samples, verdict.batches_safely))
+        if not verdict.batches_safely:
+            subject = replace(subject, adapter=self.adapter.called(most_batch=1))
+        cost = Cost.of(self.adapter, max(preparation.samples, key=len))
+        samples = preparation.samples[: max(2, cost.calls_within(_VALUES_OF_EXAMPLES))]
         with self.adapter.evaluating():
-            prepared.engine(self.device).open(samples[0])  # Meets a wrong module name now.
             scores = [self._scores(counts) for counts in samples]
-            preparation.facts["model_scores"] = [row.tolist() for row in scores]
-            prepared = replace(prepared, examples=tuple(zip(samples, scores, strict=True)))
-            prepared = prepared._with_engine(preparation)
-            lacking = why_no_gradients(self.adapter, samples, has_graph=prepared.exact is not None)
-            return replace(prepared, no_gradients=lacking)
+            subject = replace(subject, examples=tuple(zip(samples, scores, strict=True)))
+            subject = subject._with_batch_size(preparation, cost)._with_engine(preparation, cost)
+            lacking = why_no_gradients(self.adapter, subject.examples, subject.exact is not None)
+        preparation.facts["model_scores"] = [row.tolist() for row in scores]
+        preparation.facts["convention"] = subject.adapter.convention.in_words()
+        preparation.progress.note(f"The model is called so. {subject.adapter.convention}.")
+        return replace(subject, no_gradients=lacking)
 
     def _bound_as_stored(self, preparation: Preparation) -> Self:
         """A study that is reopened must be this model's. One of release 1.0 keeps its hash."""
         with self.adapter.evaluating():
-            preparation.facts["model_settings"] = settings(self.adapter, preparation.samples[0])
+            counts = excerpt(self.adapter, preparation.samples[0])
+            preparation.facts["model_settings"] = settings(self.adapter, counts)
         for sha256 in dict.fromkeys([self.binding.sha256, self.sha256_with_state]):
             subject = replace(self, binding=replace(self.binding, sha256=sha256))
             stored = preparation.stored(subject) if sha256 else None
             if stored and stored.manifest.identity()["model"] == sha256:
-                return subject
+                # The size that fits a batch may be reckoned otherwise than when the study began.
+                begun_with = stored.manifest.options.get("batch_size")
+                return replace(subject, batch_size=self.batch_size or begun_with)
         if preparation.request.study:
             raise InputError(
                 f"{self.binding.name} is not the model that made {preparation.request.study}."
             )
         return self
 
-    def _batch_size(self, samples: Sequence[np.ndarray], batches_safely: bool) -> int:
-        if not batches_safely:
-            return 1
-        if self.adapter.fixed_batch:  # A boundary's batch axis is known by its growing.
-            return 1 if self.boundaries else self.adapter.fixed_batch
-        fitting = _CELLS_A_BATCH // max(counts.size for counts in samples)
-        return self.batch_size or max(1, min(_LARGEST_BATCH, fitting))
+    def _with_batch_size(self, preparation: Preparation, cost: Cost) -> Self:
+        convention = self.adapter.convention
+        cells = max(counts.size for counts in preparation.samples)
+        fitting = max(1, min(_LARGEST_BATCH, _CELLS_A_BATCH // cells, cost.batch))
+        size = convention.most_batch or self.batch_size or fitting
+        if self.boundaries and convention.least_batch > 1:
+            size = 1  # A boundary's batch axis is known by its growing from 1.
+        if self.boundaries:  # Meet a wrong module name now.
+            few = replace(self, batch_size=min(size, 2))
+            few.engine(self.device).open(excerpt(self.adapter, preparation.samples[0]))
+        return replace(self, batch_size=size)
 
-    def _with_engine(self, preparation: Preparation) -> Self:
+    def _with_engine(self, preparation: Preparation, cost: Cost) -> Self:
         request, traced = preparation.request, self.boundaries
         if request.engine == "general":
             return self
         if not (request.boundaries or request.outcomes_only or request.verdict_only):
-            traced = default_boundaries(self.adapter, preparation.samples[0])
+            traced = default_boundaries(self.adapter, excerpt(self.adapter, preparation.samples[0]))
         # The name of a default folder depends on the engine, so look under both.
         stored = preparation.stored(replace(self, exact=ExactForm({}, False), boundaries=traced))
         if stored is None and request.engine == "auto":
             stored = preparation.stored(self)
-        form = choose_form(self.adapter, traced, self.batch_size or 1, preparation, stored)
+        if stored is not None and not request.boundaries and stored.manifest.attachments:
+            traced = tuple(stored.manifest.boundaries)  # Those of its graph.
+        form = choose_form(self.adapter, traced, self.batch_size or 1, cost, preparation, stored)
         return replace(self, exact=form, boundaries=traced if form else self.boundaries)
 
     def describe(self, manifest: Manifest) -> None:
-        readout = getattr(self.adapter.readout, "__qualname__", self.adapter.readout)
+        convention = self.adapter.convention
         manifest.subject_kind = OWN_MODEL
         manifest.contract = GraphEngine.name if self.exact else GeneralEngine.name
         manifest.checkpoint = self.binding
         manifest.boundaries = list(self.boundaries)
         manifest.options |= {
-            "layout": self.adapter.layout,
-            "readout": readout if isinstance(readout, str | None) else type(readout).__name__,
+            "layout": convention.layout,
+            "readout": None if convention.readout is None else name_of(convention.readout),
             "batch_size": self.batch_size,
         }
-        if self.adapter.draw:
-            manifest.options["draw_seed"] = self.adapter.draw.seed
+        if convention.draw:
+            manifest.options["draw_seed"] = convention.draw.seed
             manifest.notes.append(
                 "The model starts at random. Every input and neighbor has the same draw, that of "
-                f"the seed {self.adapter.draw.seed}."
+                f"the seed {convention.draw.seed}."
             )
 
     def unsupported(self) -> Mapping[str, str]:

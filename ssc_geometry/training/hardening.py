@@ -51,7 +51,7 @@ def harden(request: Request, valid: Any, treatment: Treatment, progress: Progres
         verdict.demand_pass()
 
         # An audit holds a noisy model to one draw of its noise. Training must not learn that one.
-        adapter = replace(adapter, device=device, draw=None)
+        adapter = replace(adapter.called(draw=None), device=device)
         tuning = FineTuning(
             Learner(adapter, request.boundaries, verdict.batches_safely),
             treatment,
@@ -121,7 +121,7 @@ def _provenance(tuning: FineTuning, request: Request) -> dict[str, Any]:
         "validation_sha256": tuning.validation.binding.sha256,
         "neighborhood": tuning.neighborhood.name,
         "boundaries": list(request.boundaries or ()),
-        "layout": learner.adapter.layout,
+        "layout": learner.adapter.convention.layout,
         "readout": "a function" if callable(request.readout) else request.readout,
         "framing": request.framing.options(),
         "bin_ms": request.framing.bin_ms,

@@ -129,7 +129,7 @@ class Learner:
             with self.training():
                 self.scores(inputs)
             changes.append({slot.path for slot in before.changed() if arrays_in(slot.get())})
-        untouched.restore(everything=True)
+        untouched.restore()
         return sorted(changes[0] - changes[1])
 
     def state_dict(self) -> State:

@@ -217,7 +217,7 @@ def test_a_study_resumes_with_its_own_graph(exact, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TableWriter, "write", interrupted)
         on_kernels(tmp_path)
-    monkeypatch.delattr(exact_form, "fingerprint")
+    monkeypatch.delattr(exact_form, "record")
     assert on_kernels(tmp_path).record_hashes() == exact.record_hashes()
 
 

@@ -15,6 +15,7 @@ from torch import nn
 
 from ssc_geometry.graph.nodes import IntegerSum
 from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.convention import Convention
 
 STEPS, FEATURES, WIDTH = 20, 32, 24
 
@@ -26,7 +27,7 @@ def first(gain=4):
 def spikingjelly(*layers):
     model = nn.Sequential(*layers)
     functional.set_step_mode(model, "m")
-    return Adapter(model, "TBF", "mean")
+    return Adapter(model, Convention("TBF", "mean"))
 
 
 def spikingjelly_dense(*middle):
@@ -70,12 +71,14 @@ def snntorch_with(cells):
 
 def norse_with(*cells):
     model = norse.SequentialState(first(12), *cells, nn.Linear(WIDTH, 4), norse.Lift(nn.Identity()))
-    return Adapter(model, "TBF", lambda output: output[0].max(0).values + output[0].mean(0))
+    return Adapter(
+        model, Convention("TBF", lambda output: output[0].max(0).values + output[0].mean(0))
+    )
 
 
 def sinabs_with(cells):
     model = nn.Sequential(first(), cells, nn.Linear(WIDTH, 4))
-    return Adapter(model, readout="sum", reset=lambda: sinabs.reset_states(model))
+    return Adapter(model, Convention(readout="sum", reset=lambda: sinabs.reset_states(model)))
 
 
 def rockpool_with(cells):
@@ -83,7 +86,9 @@ def rockpool_with(cells):
         rockpool_layers.LinearTorch((FEATURES, WIDTH)),
         rockpool_layers.LinearTorch((WIDTH, 4)),
     )
-    return Adapter(rockpool.nn.combinators.Sequential(weights[0], cells, weights[1]), readout="sum")
+    return Adapter(
+        rockpool.nn.combinators.Sequential(weights[0], cells, weights[1]), Convention(readout="sum")
+    )
 
 
 NETWORKS = {

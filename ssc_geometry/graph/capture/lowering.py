@@ -15,7 +15,7 @@ from ssc_geometry.graph.capture.shadows import LARGEST_TENSOR, Shadows
 from ssc_geometry.graph.capture.symbols import Context, NoExactForm, Symbol
 
 # Their results depend on a tensor's shape at most.
-_IGNORING_VALUES = {
+IGNORING_VALUES = {
     *(f"{kind}_like" for kind in ("zeros", "ones", "full", "empty", "rand", "randn", "randint")),
     *(f"new_{kind}" for kind in ("zeros", "ones", "full", "empty", "empty_strided")),
     *("zero", "uniform", "is_same_size"),
@@ -52,7 +52,7 @@ class Call:
 
     @property
     def ignores_values(self) -> bool:
-        return self.name in _IGNORING_VALUES
+        return self.name in IGNORING_VALUES
 
     def shapes_by(self, shadows: Shadows) -> bool:
         """Whether the shape of its result depends on the input."""

@@ -24,6 +24,8 @@ def provenance(findings: Findings) -> Section:
     for key in ("selection", "neighborhood", "bin_ms"):
         if manifest.options.get(key):
             facts[key.replace("_ms", " width (ms)").capitalize()] = str(manifest.options[key])
+    for part, words in manifest.details.get("convention", {}).items():
+        facts[f"Calling the model: {part}"] = words
     if graph := manifest.details.get("graph"):
         size = f"{plural(graph['nodes'], 'node')}, {plural(graph['horizons'], 'horizon')}"
         facts["Graph"] = f"{size} (SHA-256 {graph['sha256']})"

@@ -1,10 +1,9 @@
 """Whether a result depends on the rest of its batch, or on its place there (§3.12).
 
-Rounding may depend on a batch's size and on a row's place, but never on what the other rows hold.
-So exchanging only the other rows tells real coupling from noise.
+The trace shows whether rows meet. Size and place are no inputs, so those are tried.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -12,6 +11,8 @@ from torch.jit import ScriptModule
 
 from ssc_geometry.models.adapter import Adapter, ModelError
 from ssc_geometry.models.taps import Calls, batch_axes, recorded, tapped
+from ssc_geometry.subjects.check.batch_sizes import rows_stay_apart
+from ssc_geometry.subjects.check.runs import unlike
 from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, gaps
 
 _COMPANY = "Rest of the batch"
@@ -27,22 +28,18 @@ def check_batches(adapter: Adapter, batch: np.ndarray) -> list[Finding]:
     def run(inputs: np.ndarray) -> np.ndarray:
         return adapter(adapter.tensor(inputs))
 
+    size = len(batch)
     try:
-        together = run(batch)
+        together, stay_apart = run(batch), rows_stay_apart(adapter, batch[0], 2)
     except ModelError as error:
         advice = "The audit evaluates one input at a time."
         return [Finding(_COMPANY, "handled", str(error), advice)]
-    size = len(batch)
-    odd = np.arange(size) % 2 == 1
-    strangers = np.roll(batch, (1, 1, 1), (0, 1, 2)) * 2 + (np.roll(batch, 2, 2) > 0)
-    # Row i stays in mixed[i % 2], while the rows beside it are exchanged.
-    mixed = [np.where(kept[:, None, None], batch, strangers) for kept in (~odd, odd)]
+    if not stay_apart:
+        strangers = np.concatenate([unlike(batch[:-1]), batch[-1:]])
+        modules = _differing_modules(adapter, batch, size - 1, (strangers, size - 1))
+        detail = f"An input's scores depend on the other inputs.{_culprit(modules)}"
+        return [Finding(_COMPANY, "handled", detail, _ALONE)]
     comparisons = {
-        _COMPANY: (
-            "when only the other inputs change",
-            np.where(odd[:, None], run(mixed[1]), run(mixed[0])),
-            [(mixed[row % 2], row) for row in range(size)],
-        ),
         "Batch order": (
             "when the batch is reversed",
             run(batch[::-1])[::-1],
@@ -54,7 +51,7 @@ def check_batches(adapter: Adapter, batch: np.ndarray) -> list[Finding]:
             [(row[None], 0) for row in batch],
         ),
     }
-    findings: list[Finding] = []
+    findings = [Finding(_COMPANY, "ok", "No score depends on another input.")]
     for name, (when, scores, places) in comparisons.items():
         differences = gaps(together, scores)
         changed, worst = int((differences > ROUNDING).sum()), int(differences.argmax())
@@ -68,16 +65,18 @@ def check_batches(adapter: Adapter, batch: np.ndarray) -> list[Finding]:
             findings.append(Finding(name, "handled", detail))  # The cause is named already.
             continue
         modules = list(_differing_modules(adapter, batch, worst, places[worst]))
-        could_be_rounding = name != _COMPANY and 2 * changed <= size
-        if could_be_rounding and modules and modules[0][1] <= ROUNDING:
+        if 2 * changed <= size and modules and modules[0][1] <= ROUNDING:
             detail += f" It starts as rounding in {modules[0][0]}, and a threshold magnifies it."
             advice = "The audit keeps one batch shape, and tests each witness alone."
             findings.append(Finding(name, "note", detail, advice))
             continue
-        if culprit := next((module for module, gap in modules if gap > ROUNDING), None):
-            detail += f" The first module whose output differs is {culprit}."
-        findings.append(Finding(name, "handled", detail, _ALONE))
+        findings.append(Finding(name, "handled", detail + _culprit(modules), _ALONE))
     return findings
+
+
+def _culprit(modules: Iterable[tuple[str, float]]) -> str:
+    name = next((module for module, gap in modules if gap > ROUNDING), None)
+    return f" The first module whose output differs is {name}." if name else ""
 
 
 def _differing_modules(

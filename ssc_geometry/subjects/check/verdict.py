@@ -8,6 +8,7 @@ import numpy as np
 from ssc_geometry.errors import CheckError
 
 ROUNDING = 1e-4  # Of the largest value. float32 sums stay well inside this.
+Status = Literal["ok", "note", "handled", "failed"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Finding:
     """`handled` is a fault that the audit works around; `failed` is one that stops it."""
 
     name: str
-    status: Literal["ok", "note", "handled", "failed"]
+    status: Status
     detail: str
     advice: str = ""
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Any
 
@@ -10,9 +10,9 @@ import numpy as np
 from torch import nn
 
 from ssc_geometry.models.adapter import Adapter, ModelError
-from ssc_geometry.models.state import Rest, Snapshot, Structure, library_reset
-from ssc_geometry.subjects.check.habits.changes import changes_of_a_call, rewritten_weights
-from ssc_geometry.subjects.check.habits.trials import output_of, trial
+from ssc_geometry.models.state import Rest, Snapshot, Structure, library_of
+from ssc_geometry.subjects.check.changes import changes_of_calls, rewritten_weights
+from ssc_geometry.subjects.check.runs import trial
 
 # A list, since trying a method runs it, and a `clear_checkpoints` could not be undone.
 _RESET = re.compile(
@@ -23,12 +23,14 @@ _RESET = re.compile(
 Methods = tuple[Callable[[], Any], ...]
 
 
-def reset_methods(adapter: Adapter, probe: np.ndarray) -> Methods:
-    """The layers' own methods that are named like a reset, and touch only what a call changes."""
+def reset_methods(
+    adapter: Adapter, probe: np.ndarray, leftovers: Set[str] = frozenset()
+) -> Methods:
+    """The layers' own methods that are named like a reset, and touch only state or leftovers."""
     named = [
         method
         for holder in adapter.holders.values()
-        if not library_reset(holder)
+        if not library_of(holder)
         for name in filter(_RESET.fullmatch, dir(type(holder)))
         if inspect.ismethod(method := getattr(holder, name))
     ]
@@ -37,18 +39,20 @@ def reset_methods(adapter: Adapter, probe: np.ndarray) -> Methods:
     with trial(adapter):
         snapshot = Snapshot(adapter.holders)
         with suppress(ModelError):
-            output_of(adapter, probe[None])  # On a model at rest, a reset would change nothing.
+            adapter.output(adapter.tensor(probe[None]))  # At rest, a reset would change nothing.
         weights = rewritten_weights(snapshot)
         touched = [(method, _touched_by(method, adapter)) for method in named]
     touched = [(method, paths) for method, paths in touched if paths and not paths & weights]
     if not touched:
         return ()
     try:
-        state = changes_of_a_call(adapter, probe, Rest(methods=tuple(m for m, _ in touched)))
+        changes = changes_of_calls(
+            adapter, [probe[None]], Rest(methods=tuple(m for m, _ in touched))
+        )
     except Exception:  # A method may need state to work on, as zeros_like(self.v) does.
         return ()
-    lasting = {path for path, (slot, _, _) in state.items() if _is_trained(slot.get())}
-    return tuple(method for method, paths in touched if paths <= state.keys() - lasting)
+    state = {change.slot.path for change in changes if not _is_trained(change.slot.get())}
+    return tuple(method for method, paths in touched if paths <= state | set(leftovers))
 
 
 def orders(methods: Methods) -> list[Methods]:

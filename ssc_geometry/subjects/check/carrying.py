@@ -3,7 +3,6 @@
 import inspect
 import re
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from ssc_geometry.models.adapter import Adapter, ModelError
 from ssc_geometry.models.layouts import Carry
-from ssc_geometry.subjects.check.habits.trials import output_of, trial
+from ssc_geometry.subjects.check.runs import trial
 
 _STATE = re.compile(
     r"state|mem|hid|carry|syn|spk|spike|prev|cache|volt|potential|current|trace|adapt"
@@ -33,7 +32,8 @@ def carries(adapter: Adapter, probe: np.ndarray, has_own_state: bool) -> list[Ca
         return []
     output = None
     with trial(adapter), suppress(ModelError):
-        output = output_of(replace(adapter, carry=Carry("whole", parameters)), probe[None, :1])
+        handing_back = adapter.called(carry=Carry("whole", parameters))
+        output = handing_back.output(adapter.tensor(probe[None, :1]))
     members = len(output) if isinstance(output, tuple | list) else 0
     if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
         return [Carry("rest", parameters)] if members > 1 else []

@@ -55,9 +55,15 @@ def build() -> nn.Module:
     return model
 
 
+def to_frames(events: np.ndarray) -> np.ndarray:
+    """The frames that the audit makes with OPTIONS: from the first event, and STEPS of them."""
+    to_frame = tonic.transforms.ToFrame(Bars.sensor_size, BIN_MS * 1000, include_incomplete=True)
+    frames = to_frame(events)
+    return np.pad(frames, [(0, STEPS - len(frames)), (0, 0), (0, 0), (0, 0)])
+
+
 def fit(model: nn.Module) -> None:
-    to_frame = tonic.transforms.ToFrame(Bars.sensor_size, n_time_bins=STEPS)
-    frames, labels = next(iter(torch.utils.data.DataLoader(Bars(range(64), to_frame), 64)))
+    frames, labels = next(iter(torch.utils.data.DataLoader(Bars(range(64), to_frames), 64)))
     optimiser = torch.optim.Adam(model.parameters(), 0.02)
     for _ in range(10):
         functional.reset_net(model)

@@ -2,14 +2,46 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from ssc_geometry.data import clock
 from ssc_geometry.errors import InputError
 
 UNITS = 700
 MAX_HORIZON = 2_000
 MAX_COUNT = 65_535
+
+
+class Events(NamedTuple):
+    """An input's events. Each is counted in the bin that is the whole part of its position."""
+
+    positions: np.ndarray  # In bins, as float64: from 0 to just under the horizon.
+    features: np.ndarray  # Flat, as in the counts.
+    horizon: int
+
+    @classmethod
+    def closed(cls, positions: np.ndarray, features: np.ndarray, horizon: int) -> Self:
+        """The last bin also takes the events on its far edge."""
+        return cls(np.minimum(positions, np.nextafter(horizon, 0)), features, horizon)
+
+    def cells(self, features: int) -> np.ndarray:
+        return self.positions.astype(np.int64) * features + self.features
+
+    def counts(self, features: int) -> np.ndarray:
+        """As uint16 [T,F]."""
+        cells, events = np.unique(self.cells(features), return_counts=True)
+        if (most := events.max(initial=0)) > MAX_COUNT:
+            raise InputError(f"A cell holds {most:,} events; the limit is {MAX_COUNT:,}.")
+        counts = np.zeros((self.horizon, features), np.uint16)
+        counts.flat[cells] = events
+        return counts
+
+
+def closed_horizon(positions: np.ndarray) -> int:
+    """The paper's number of bins, in which an event on the last edge begins no new one."""
+    return max(1, math.ceil(positions.max(initial=0)))
 
 
 @dataclass(frozen=True)
@@ -28,25 +60,16 @@ class Binning:
         return math.ceil(UNITS / self.channel_group)
 
     def horizon(self, times: np.ndarray) -> int:
-        span = float(times.max()) - float(times.min()) if len(times) else 0.0
-        return max(1, math.ceil(span * 1000 / self.bin_ms))
+        return closed_horizon(clock.positions(times, self.bin_ms))
 
-    def positions(self, times: np.ndarray) -> np.ndarray:
-        """Times in seconds, as bins since the first of them."""
-        seconds = times.astype(np.float64)  # Arithmetic in SSC's float16 would misplace events.
-        return (seconds - seconds.min(initial=np.inf)) * 1000 / self.bin_ms
+    def events(self, times: np.ndarray, units: np.ndarray) -> Events:
+        """Times are in seconds, in any order."""
+        positions = clock.positions(times, self.bin_ms)
+        features = units.astype(np.int64) // self.channel_group
+        return Events.closed(positions, features, closed_horizon(positions))
 
     def counts(self, times: np.ndarray, units: np.ndarray) -> np.ndarray:
-        """Counts as uint16. Times are in seconds, in any order; the last bin is closed."""
-        horizon = self.horizon(times)
-        if len(times) == 0:
-            return np.zeros((horizon, self.features), np.uint16)
-        bins = np.minimum(self.positions(times).astype(np.int64), horizon - 1)
-        cells = bins * self.features + units.astype(np.int64) // self.channel_group
-        counts = np.bincount(cells, minlength=horizon * self.features)
-        if counts.max() > MAX_COUNT:
-            raise InputError(f"A cell holds {counts.max():,} events; the limit is {MAX_COUNT:,}.")
-        return counts.reshape(horizon, self.features).astype(np.uint16)
+        return self.events(times, units).counts(self.features)
 
 
 PAPER_BINNING = Binning()

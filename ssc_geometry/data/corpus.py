@@ -4,14 +4,16 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ssc_geometry.data import datasets
-from ssc_geometry.data.binning import MAX_COUNT, MAX_HORIZON, PAPER_BINNING, Binning
-from ssc_geometry.data.framing import MAX_CELLS, Events, Framer, Framing
+from ssc_geometry.data import datasets, transforms
+from ssc_geometry.data.binning import MAX_COUNT, PAPER_BINNING, Binning, Events
+from ssc_geometry.data.counts import checked_counts, time_axis_advice
+from ssc_geometry.data.datasets import StatedClasses
+from ssc_geometry.data.framing import Framer, Framing
 from ssc_geometry.data.spool import Spool
 from ssc_geometry.errors import InputError
 from ssc_geometry.progress import SILENT, Progress
@@ -64,26 +66,32 @@ class ArrayCorpus:
         binning: Binning | Framing = PAPER_BINNING,
         class_names: Sequence[str] = (),
         progress: Progress = SILENT,
+        assumed_unit: str = "us",
     ) -> None:
         if isinstance(binning, Binning):
             binning = Framing(binning.bin_ms, binning.channel_group)
         self.framing = binning
         self.class_names = datasets.declared_classes(inputs) if labels is None else []
         self.frame_shape: tuple[int, ...] = ()
+        self.axes = 0  # Of one input of counts, as it was given.
         self.framer: Framer | None = None  # Only if the inputs are events.
         self._remarks: dict[str, None] = {}  # In order, and each once.
         self._kept, self._kept_features = Spool(), Spool()
         self._horizons: list[int] = []
-        self._declared_size = datasets.declared(inputs, "sensor_size")
-        self._relabels = datasets.declared(inputs, "target_transform") is not None
+        declared_size = datasets.declared(inputs, "sensor_size")
+        self._new_framer = partial(
+            Framer, self.framing, declared_size=declared_size, assumed_unit=assumed_unit
+        )
+        self._one_hot_width, self._labels_are_names = 0, False
         with datasets.own_random_streams():
             self.labels = self._read(inputs, labels, class_names or self.class_names, progress)
             self._compare_second_reading(inputs)
         if self.framer:
-            self.framer.refuse_guesses()
-            if datasets.declared(inputs, "transform") is not None:
+            if declared_size is not None and transforms.may_resize(inputs):
                 self.framer.refuse_stale_size()
-        if self.labels.max() >= len(self.class_names):
+            self.framer.refuse_guesses(transforms.rescales_time(inputs))
+        self.stated_classes = self._stated_classes(inputs)
+        if self.stated_classes.count != len(self.class_names):
             self.class_names = []  # The labels are not the numbers of the dataset's own classes.
 
     @property
@@ -144,8 +152,6 @@ class ArrayCorpus:
                     if given is not None:
                         raise InputError("The inputs are (input, label) pairs. Leave out `labels`.")
                     item, label, *others = item
-                    if np.ndim(label) == 0 and self._relabels and not isinstance(label, str):
-                        self.class_names = []  # Its numbers may no longer be those of its names.
                     if others:
                         self._remark("Each item was read as (input, label); the rest was not used.")
                 elif labels is None:
@@ -158,14 +164,33 @@ class ArrayCorpus:
                 with _naming(index):
                     self._keep(item, index)
                     if labels is not UNLABELLED:
-                        numbers[index] = datasets.class_number(label, names)
+                        numbers[index] = self._class_number(label, names)
                 advance(1)
         return numbers
+
+    def _class_number(self, label: Any, names: Sequence[str]) -> int:
+        number, values = datasets.class_number(label, names), datasets.as_array(label)
+        if values.size > 1:
+            self._one_hot_width = max(self._one_hot_width, values.size)
+        self._labels_are_names |= values.dtype.kind in "SUO"
+        return number
+
+    def _stated_classes(self, inputs: Any) -> StatedClasses:
+        if self._one_hot_width:
+            return StatedClasses(self._one_hot_width, "the one-hot labels")
+        count = datasets.declared_class_count(inputs)
+        relabels = any(
+            getattr(layer, "target_transform", None) is not None
+            for layer in datasets.layers(inputs)
+        )
+        if self.labels.max() >= count or (relabels and not self._labels_are_names):
+            return StatedClasses()  # The labels may no longer be the numbers of those classes.
+        return StatedClasses(count, "the data")
 
     def _keep(self, value: Any, index: int) -> None:
         columns = datasets.event_fields(value)
         if index == 0 and columns:
-            self.framer = Framer(self.framing, "y" in columns, self._declared_size)
+            self.framer = self._new_framer(camera="y" in columns)
             self.frame_shape = self.framer.frame_shape
         if self.framer and columns:
             events = self.framer.events(columns)
@@ -177,7 +202,8 @@ class ArrayCorpus:
         elif self.framer or columns:
             raise InputError("is not of the first one's kind. Give all as events or all as counts.")
         else:
-            counts = _checked_counts(datasets.as_array(value), self.framing)
+            counts = checked_counts(value, self.framing)
+            self.axes = self.axes or datasets.as_array(value).ndim
             self._meet_shape(counts)
             self._kept.append(counts.reshape(len(counts), -1))
             self._horizons.append(len(counts))
@@ -187,7 +213,10 @@ class ArrayCorpus:
         self.frame_shape = self.frame_shape or shape
         found, first = math.prod(shape), math.prod(self.frame_shape)
         if found != first:
-            raise InputError(f"has {found} features, and the first has {first}. They must agree.")
+            raise InputError(
+                f"has {found} features, and the first has {first}. Inputs may differ only in "
+                f"their length in time. {time_axis_advice(self.framing)}"
+            )
         if shape != self.frame_shape and counts.any():  # Tonic transposes an empty recording.
             self.frame_shape = (found,)
             self._remark("The inputs differ in their axes after time, so those were flattened.")
@@ -209,10 +238,12 @@ class ArrayCorpus:
 
     def _is_kept(self, value: Any, index: int) -> bool:
         if self.framer and (columns := datasets.event_fields(value)):
-            again = copy(self.framer).events(columns)  # A copy, to leave the tally as it is.
+            again = self._new_framer(self.framer.camera).events(columns)  # Not into the tally.
             same_times = np.array_equal(again.positions, self._kept[index])
             return same_times and np.array_equal(again.features, self._kept_features[index])
-        return np.array_equal(datasets.as_array(value).ravel(), self._kept[index].ravel())
+        return np.array_equal(
+            checked_counts(value, self.framing).ravel(), self._kept[index].ravel()
+        )
 
     def _remark(self, note: str) -> None:
         self._remarks[note] = None
@@ -223,8 +254,9 @@ def check_corpus(corpus: Corpus, features: int, classes: int) -> None:
     for index, label in enumerate(corpus.labels):
         if not 0 <= label < classes:
             raise InputError(
-                f"Utterance {index} has the label {label}; the model's classes are 0 to "
-                f"{classes - 1}."
+                f"Utterance {index} has the label {label}; the model gives {classes} scores, so "
+                f"its classes are 0 to {classes - 1}. Correct the labels, or if those scores are "
+                "not one for each class, pass a readout that makes them so."
             )
         if index and isinstance(corpus, ArrayCorpus):
             continue  # It has read them all, and they agree with the first.
@@ -260,30 +292,3 @@ def _listed(labels: Any, count: int) -> list[Any] | None:
     if len(listed) != count:
         raise InputError(f"There are {count} inputs, but {len(listed)} labels.")
     return listed
-
-
-def _checked_counts(values: np.ndarray, framing: Framing) -> np.ndarray:
-    shaped = f"has the shape {values.shape}"
-    if values.ndim < 2 or values.size == 0:
-        raise InputError(f"{shaped}; it must be [time bins, features], or events with t and x.")
-    if len(values) > MAX_HORIZON or values.size > MAX_CELLS:
-        raise InputError(f"{shaped}; the limits are {MAX_HORIZON:,} bins and {MAX_CELLS:,} cells.")
-    if not datasets.is_whole(values) or values.min() < 0 or float(values.max()) > MAX_COUNT:
-        raise InputError(
-            f"must hold counts, whole numbers from 0 to {MAX_COUNT:,}. Scale them in the model."
-        )
-    if framing.steps not in (None, len(values)):
-        raise InputError(
-            f"{shaped}. If it is binned already, leave out steps. If it holds events, give it "
-            "the fields t and x, and for a camera y and p."
-        )
-    if framing.sensor_size:
-        frame = tuple(framing.sensor_size[::-1])
-        if values.shape[1:] == (math.prod(frame),) and frame[1] > 1:
-            values = values.reshape(len(values), *frame)
-        if [n for n in values.shape[1:] if n > 1] != [n for n in frame if n > 1]:
-            raise InputError(
-                f"{shaped}, but sensor_size means frames of {frame}. If it holds events, give it "
-                "the fields t, x, y and p. If it is binned already, leave out sensor_size."
-            )
-    return values.astype(np.uint16)

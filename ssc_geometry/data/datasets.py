@@ -4,11 +4,18 @@ import random
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ssc_geometry.errors import InputError
+
+
+class StatedClasses(NamedTuple):
+    """How many classes the user or the data say that there are. 0 if only the labels tell."""
+
+    count: int = 0
+    by: str = ""
 
 
 def by_position(inputs: Any) -> Any:
@@ -97,26 +104,47 @@ def _text(name: Any) -> str:
     return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
 
 
+def layers(dataset: Any) -> Iterator[Any]:
+    """A dataset, and all those inside it, if it is a cache, a subset or a concatenation."""
+    if not hasattr(dataset, "iloc"):  # pandas would answer for an attribute with a column.
+        yield dataset
+        for part in _parts(dataset):
+            yield from layers(part)
+
+
+def _parts(dataset: Any) -> list[Any]:
+    inner = getattr(dataset, "datasets", [getattr(dataset, "dataset", None)])
+    return [part for part in inner if part is not None]
+
+
 def declared(dataset: Any, attribute: str) -> Any:
     """A dataset's attribute, or that of the dataset inside a cache, a subset or a concatenation."""
     if hasattr(dataset, "iloc"):  # pandas would answer with a column.
         return None
     if (value := getattr(dataset, attribute, None)) is not None:
         return value
-    inner = getattr(dataset, "datasets", [getattr(dataset, "dataset", None)])
-    found = [declared(part, attribute) for part in inner if part is not None]
+    found = [declared(part, attribute) for part in _parts(dataset)]
     return found[0] if len({repr(value) for value in found}) == 1 else None
 
 
 def declared_classes(dataset: Any) -> list[str]:
     """Tonic gives them as a list, an array of bytes, or a dictionary from name to number."""
     classes = declared(dataset, "classes")
+    if classes is None:
+        classes = declared(dataset, "class_to_idx")
     if isinstance(classes, Mapping):
         numbered = set(classes.values()) == set(range(len(classes)))
         classes = sorted(classes, key=classes.__getitem__) if numbered else None
-    if not isinstance(classes, list | tuple | np.ndarray):
+    if not isinstance(classes, list | tuple | range | np.ndarray):
         return []
     return [_text(name) for name in classes]
+
+
+def declared_class_count(dataset: Any) -> int:
+    """0 if it declares none."""
+    counts = [declared(dataset, name) for name in ("classes", "num_classes", "n_classes")]
+    numbers = [int(count) for count in counts if isinstance(count, int | np.integer)]
+    return len(declared_classes(dataset)) or max(numbers, default=0)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Read SSC and SHD event files, one utterance at a time."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ssc_geometry.data.binning import MAX_HORIZON, PAPER_BINNING, UNITS, Binning
-from ssc_geometry.data.framing import Events
+from ssc_geometry.data.binning import MAX_HORIZON, PAPER_BINNING, UNITS, Binning, Events
 from ssc_geometry.data.unpack import unpacked
 from ssc_geometry.errors import InputError
 from ssc_geometry.files import check_readable
@@ -61,10 +61,7 @@ class EventFile:
             raise InputError(f"{self.path}, utterance {index}: {error}") from error
 
     def timed_events(self, index: int) -> Events:
-        times, units = self.events(index)
-        horizon = self.binning.horizon(times)
-        positions = np.minimum(self.binning.positions(times), np.nextafter(horizon, 0))
-        return Events(positions, units.astype(np.int64) // self.binning.channel_group, horizon)
+        return self.binning.events(*self.events(index))
 
     def events(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """An utterance's times and units as stored, once they have been checked."""
@@ -113,8 +110,9 @@ def events_fault(times: np.ndarray, units: np.ndarray, binning: Binning) -> str 
     if units.min() < 0 or units.max() >= UNITS:
         unit = units.min() if units.min() < 0 else units.max()
         return f"unit {unit} is out of the range 0 to {UNITS - 1}."
-    if (horizon := binning.horizon(seconds)) > MAX_HORIZON:
-        span = np.ptp(seconds)
+    span = np.ptp(seconds)
+    horizon = math.ceil(span * 1000 / binning.bin_ms)  # At most one too many, and quickly had.
+    if horizon > MAX_HORIZON and binning.horizon(times) > MAX_HORIZON:
         found = f"its horizon is {horizon:,} bins of {binning.bin_ms:g} ms"
         unit = "microseconds" if span > 20_000 else "milliseconds"
         advice = f"Times must be in seconds; these look like {unit}. If so, give time_unit."

@@ -2,41 +2,26 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
-from typing import Any, NamedTuple, Self
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 
-from ssc_geometry.data.binning import MAX_COUNT, MAX_HORIZON, PAPER_BINNING, UNITS, Binning
+from ssc_geometry.data import clock
+from ssc_geometry.data.binning import (
+    MAX_HORIZON,
+    PAPER_BINNING,
+    UNITS,
+    Binning,
+    Events,
+    closed_horizon,
+)
 from ssc_geometry.data.datasets import is_whole
+from ssc_geometry.data.time_units import NAME_THE_UNIT, UNIT_NAMES, UnitSigns
 from ssc_geometry.errors import InputError
 
 MAX_CELLS = 2**25
 MAX_RECORDS = 20_000_000
-MILLISECONDS = {"s": 1000.0, "ms": 1.0, "us": 0.001}
-_NAME_THE_UNIT = 'Say what the events are timed in: time_unit="s", "ms" or "us".'
-_SHORTEST_LIKELY_MS = 10
-_CORNER = 0.75  # Events within this share of a sensor's width and height seem to be from a smaller.
-
-
-class Events(NamedTuple):
-    """An input's events. Each is counted in the bin that is the whole part of its position."""
-
-    positions: np.ndarray  # In bins, as float64: from 0 to just under the horizon.
-    features: np.ndarray  # Flat, as in the counts.
-    horizon: int
-
-    def cells(self, features: int) -> np.ndarray:
-        return self.positions.astype(np.int64) * features + self.features
-
-    def counts(self, features: int) -> np.ndarray:
-        """As uint16 [T,F]."""
-        cells, events = np.unique(self.cells(features), return_counts=True)
-        if (most := events.max(initial=0)) > MAX_COUNT:
-            raise InputError(f"A cell holds {most:,} events; the limit is {MAX_COUNT:,}.")
-        counts = np.zeros((self.horizon, features), np.uint16)
-        counts.flat[cells] = events
-        return counts
 
 
 @dataclass(frozen=True)
@@ -49,6 +34,8 @@ class Framing:
     sensor_size: tuple[int, ...] | None = None
     steps: int | None = None
     saturate: bool = False
+    time_origin: float | None = None
+    time_axis: int | None = None
 
     @classmethod
     def of_options(cls, options: Mapping[str, Any]) -> Self:
@@ -61,10 +48,15 @@ class Framing:
     @property
     def is_plain(self) -> bool:
         """Whether the paper's transform, `binning`, is all that it asks for."""
-        return not (self.time_unit or self.sensor_size or self.steps or self.saturate)
+        return self.options().keys() <= {"bin_ms", "channel_group"}
+
+    def without_unit(self, assumed: str) -> Self:
+        """Naming the unit that is assumed anyway gives the same study."""
+        return replace(self, time_unit=None) if self.time_unit == assumed else self
 
     def options(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value}
+        said = asdict(self).items()
+        return {name: value for name, value in said if value or (name, value) == ("time_origin", 0)}
 
 
 class Framer:
@@ -73,8 +65,16 @@ class Framer:
     Its errors continue a sentence that begins with the input's name.
     """
 
-    def __init__(self, framing: Framing, camera: bool, declared_size: Any = None) -> None:
+    def __init__(
+        self, framing: Framing, camera: bool, declared_size: Any, assumed_unit: str
+    ) -> None:
+        if framing.time_axis:
+            raise InputError(
+                "holds events, which have no axes. Leave out time_axis. If the model takes time "
+                "on another axis, say so in layout."
+            )
         self.framing, self.camera = framing, camera
+        self.unit = framing.time_unit or assumed_unit
         size = framing.sensor_size or declared_size
         if size is None and not camera:
             size = (UNITS, 1, 1)
@@ -89,10 +89,10 @@ class Framer:
             )
         usual = PAPER_BINNING.channel_group if self.width == UNITS and not camera else 1
         self.group = framing.channel_group or usual
-        self.channels_used = self._rows_used = 0
+        self.channels_used = self._rows_used = self._polarities_used = 0
         self._signs: set[int] = set()
         self._events = self._dropped = self._longest = 0
-        self._widest_span_ms, self._fractional_times = 0.0, False
+        self._unit_signs = UnitSigns(self.unit)
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
@@ -104,30 +104,29 @@ class Framer:
     def events(self, columns: Mapping[str, np.ndarray]) -> Events:
         times = self._times(columns)
         features = self._features(columns)
-        positions = self._positions(times)
+        framing = self.framing
+        positions = clock.positions(times, framing.bin_ms, self.unit, framing.time_origin)
         horizon = self._horizon(positions)
-        if self.framing.steps:
-            kept = positions < horizon
-            if len(kept) and not kept.any():
-                raise InputError(
-                    f"has no event in its {horizon:,} steps: the first is in bin "
-                    f"{positions.min():,.0f}. {self._advice()}"
-                )
-            positions, features = positions[kept], features[kept]
-        self._events += len(times)
-        self._dropped += len(times) - len(positions)
-        self._longest = max(self._longest, horizon)
-        return Events(np.minimum(positions, np.nextafter(horizon, 0)), features, horizon)
-
-    def refuse_guesses(self) -> None:
-        """Once every input has been seen: refuse a default that the events speak against."""
-        framing, span = self.framing, self._widest_span_ms
-        brief = span <= framing.bin_ms or (self._fractional_times and span < _SHORTEST_LIKELY_MS)
-        if framing.time_unit is None and span > 0 and brief:
+        kept = (positions >= 0) & (positions < (framing.steps or math.inf))
+        if len(kept) and not kept.any():
             raise InputError(
-                f"Read as microseconds, the longest input lasts {span:g} ms, and a bin "
-                f"{framing.bin_ms:g} ms. {_NAME_THE_UNIT}"
+                f"has no event in its {horizon:,} steps: its times run from {times.min()} to "
+                f"{times.max()}. {self._advice()}"
             )
+        self._unit_signs.add(times, framing.time_origin)
+        self._events += len(times)
+        self._dropped += np.count_nonzero(~kept)
+        self._longest = max(self._longest, horizon)
+        return Events.closed(positions[kept], features[kept], horizon)
+
+    def refuse_guesses(self, time_is_rescaled: bool) -> None:
+        """Once every input has been seen: refuse a default that the events speak against."""
+        framing, features = self.framing, self.width * self.height * self.polarities
+        if framing.time_unit is None:
+            if time_is_rescaled:
+                raise InputError(f"The dataset's transform rescales time. {NAME_THE_UNIT}")
+            if doubt := self._unit_signs.doubt(framing.bin_ms, framing.steps, features):
+                raise InputError(f"Read as {UNIT_NAMES[self.unit]}, {doubt}. {NAME_THE_UNIT}")
         unsaid = framing.channel_group is None and framing.sensor_size is None
         if unsaid and self.group > 1 and 0 < self.channels_used <= self.frame_shape[-1]:
             raise InputError(
@@ -137,32 +136,37 @@ class Framer:
             )
 
     def refuse_stale_size(self) -> None:
-        """A transform that crops or downsamples leaves the dataset's `sensor_size` as it was."""
-        used = self.channels_used, self._rows_used
-        in_corner = 0 < used[0] <= _CORNER * self.width and used[1] <= _CORNER * self.height
-        if self.camera and self.framing.sensor_size is None and in_corner:
+        """A transform that crops or resizes leaves the dataset's `sensor_size` as it was.
+
+        So after one that may, the size holds only if the events reach its far edges.
+        """
+        model_settles_it = self.framing.channel_group == 1 and len(self.frame_shape) == 1
+        if self.framing.sensor_size or model_settles_it or not self._events:
+            return
+        used = self.channels_used, self._rows_used, self._polarities_used
+        if used != (self.width, self.height, self.polarities):
             raise InputError(
                 f"The dataset declares a sensor of {self._size()}, but after its transform the "
-                f"events reach only {used[0]} columns and {used[1]} rows. Give the size that the "
-                "model was trained on: sensor_size=(width, height, polarities)."
+                f"events reach only {used}. Give the size that the model was trained on: "
+                "sensor_size=(width, height, polarities)."
             )
 
     def note(self) -> str:
         """What was done to the events, for every reader of the study."""
-        unit = self.framing.time_unit or "us (the default time_unit)"
-        start = "time 0" if self.camera else "each input's first event"
+        unit = self.framing.time_unit or f"{self.unit} (the default time_unit)"
         words = (
             f"Events, timed in {unit}, were counted in bins of {self.framing.bin_ms:g} ms from "
-            f"{start}; the longest horizon is {self._longest:,}. "
+            f"{self._start()}; the longest horizon is {self._longest:,}. "
         )
         if self.camera:
             words += f"The sensor_size is {self.width, self.height, self.polarities}."
         else:
             words += f"There are {self.width} channels, and channel_group is {self.group}."
         if self._dropped:
+            before = "" if self.framing.time_origin is None else " or before time_origin"
             words += (
-                f" {self._dropped:,} of {self._events:,} events came after the last of the steps, "
-                "and were left out."
+                f" {self._dropped:,} of {self._events:,} events came after the last of the steps"
+                f"{before}, and were left out."
             )
         return words
 
@@ -177,36 +181,26 @@ class Framer:
             raise InputError(f"has {len(times):,} events; the limit is {MAX_RECORDS:,}.")
         if not np.isfinite(times).all() or times.min(initial=0) < 0:
             raise InputError("has a time that is negative, NaN or infinite.")
-        self._fractional_times |= not is_whole(times)
-        return times.astype(np.float64)
-
-    def _positions(self, times: np.ndarray) -> np.ndarray:
-        if len(times) == 0:
-            return times
-        milliseconds = MILLISECONDS[self.framing.time_unit or "us"]
-        self._widest_span_ms = max(self._widest_span_ms, np.ptp(times) * milliseconds)
-        if self.framing.is_plain and not self.camera:
-            # An event file's arithmetic, to the last bit: stored studies are bound to its counts.
-            return self.framing.binning.positions(times / 1e6)
-        start = 0 if self.camera else times.min()
-        # Rounding keeps an event on a bin's edge from slipping into the bin before.
-        return np.round((times - start) * milliseconds / self.framing.bin_ms, 9)
+        return times
 
     def _horizon(self, positions: np.ndarray) -> int:
         last = positions.max(initial=0)
-        needed = math.floor(last) + 1 if self.camera else max(1, math.ceil(last))
+        needed = math.floor(last) + 1 if self.camera else closed_horizon(positions)
         horizon = self.framing.steps or needed
         if horizon > MAX_HORIZON or horizon * math.prod(self.frame_shape) > MAX_CELLS:
             raise InputError(
-                f"would have the shape {horizon, *self.frame_shape}; the limits are "
+                f"would need at least the shape {horizon, *self.frame_shape}; the limits are "
                 f"{MAX_HORIZON:,} bins and {MAX_CELLS:,} cells. Use a wider bin_ms or fewer steps. "
                 + self._advice()
             )
         return horizon
 
     def _advice(self) -> str:
-        unit = f'The times were read with time_unit="{self.framing.time_unit or "us"}".'
-        return unit + (" A camera's bins start at time 0." if self.camera else "")
+        return f'The times were read with time_unit="{self.unit}", and binned from {self._start()}.'
+
+    def _start(self) -> str:
+        origin = self.framing.time_origin
+        return "each input's first event" if origin is None else f"time_origin={origin}"
 
     def _features(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         if ("y" in columns) != self.camera or (self.height > 1 and not self.camera):
@@ -214,9 +208,11 @@ class Framer:
             raise InputError(f"{has} the field y, which does not fit a sensor of {self._size()}.")
         x = self._coordinate("x", columns["x"], self.width)
         y = self._coordinate("y", columns["y"], self.height) if self.camera else 0
+        polarity = self._polarity(columns.get("p"))
         self.channels_used = max(self.channels_used, int(x.max(initial=-1)) + 1)
         self._rows_used = max(self._rows_used, int(np.max(y, initial=-1)) + 1)
-        rows = self._polarity(columns.get("p")) * self.height + y
+        self._polarities_used = max(self._polarities_used, int(np.max(polarity, initial=-1)) + 1)
+        rows = polarity * self.height + y
         return (rows * self.frame_shape[-1] + x // self.group).astype(np.int32)
 
     def _coordinate(self, name: str, values: np.ndarray, size: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The inputs under audit, bound to where they came from, and the choice of sources among them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from ssc_geometry.data.binding import Binding
 from ssc_geometry.data.binning import PAPER_BINNING, Binning
 from ssc_geometry.data.corpus import ArrayCorpus, Corpus, Source
+from ssc_geometry.data.datasets import StatedClasses
 from ssc_geometry.data.events import EventRecords, open_events
 from ssc_geometry.data.framing import Framing
 from ssc_geometry.data.panel import PAPER_SEED, draw_panel
@@ -35,13 +36,19 @@ class Split:
     name: str = "data"
     binning: Binning | None = None
     options: dict[str, Any] = field(default_factory=dict)  # What shaped it, beyond `binning`.
+    stated_classes: StatedClasses | None = None  # None: the labels are held to no number of them.
 
     @classmethod
     def of_arrays(cls, corpus: ArrayCorpus) -> Self:
-        options: dict[str, Any] = {"saturate": True} if corpus.framing.saturate else {}
-        if corpus.framer and (corpus.framer.camera or not corpus.framing.is_plain):
-            options = corpus.framing.options()
-        return cls(corpus, Binding("arrays", corpus.sha256()), range(len(corpus)), options=options)
+        framing, framer = corpus.framing.without_unit("us"), corpus.framer
+        options: dict[str, Any] = {"saturate": True} if framing.saturate else {}
+        if framer and (framer.camera or not framing.is_plain):
+            options = framing.options()
+        elif framing.time_axis and framing.time_axis != -corpus.axes:
+            options["time_axis"] = framing.time_axis
+        details = {"bin_ms": framing.bin_ms} if framer else {}
+        binding = Binding("arrays", corpus.sha256(), details=details)
+        return cls(corpus, binding, range(len(corpus)), options=options)
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
@@ -58,6 +65,17 @@ class Split:
         """The counts of so many inputs, or of all if there are fewer, spread over the split."""
         positions = np.unique(np.linspace(0, len(self) - 1, count).astype(int))
         return [self.corpus[int(position)] for position in positions]
+
+    def demand_same_counts(self, stored: Iterable[tuple[int, int, np.ndarray]]) -> None:
+        """Hold a file to a study's sources: its hash does not say how its events were binned."""
+        positions = {source: position for position, source in enumerate(self.ids)}
+        for source, _, counts in stored:
+            if not np.array_equal(self.corpus[positions[source]], counts):
+                raise InputError(
+                    f"The study holds source {source} of {self.binding.name} in other bins than "
+                    "it gets now. Repeat the options that made it, such as time_origin and steps. "
+                    "If an earlier release made it, see CHANGELOG.md, or choose another folder."
+                )
 
     def everything(self) -> Panel:
         return Panel(range(len(self)), "every input")
@@ -90,15 +108,15 @@ def open_split(path: Path, binning: Binning = PAPER_BINNING) -> Iterator[Split]:
 @contextmanager
 def open_framed_split(path: Path, framing: Framing) -> Iterator[Split]:
     """An event file under any of the options for events. Its times are seconds, unless said."""
-    if framing.is_plain:
+    if framing.without_unit("s").is_plain:
         with open_split(path, framing.binning) as split:
             yield split
         return
-    framing = replace(framing, time_unit=framing.time_unit or "s")
     with open_events(path) as events:
-        corpus = ArrayCorpus(EventRecords(events), binning=framing)
-    binding = Binding.of_file(path, **framing.options())
-    yield Split(corpus, binding, range(len(corpus)), events.split, options=framing.options())
+        corpus = ArrayCorpus(EventRecords(events), binning=framing, assumed_unit="s")
+    options = replace(framing, time_unit=framing.time_unit or "s").options()
+    binding = Binding.of_file(path, **options)
+    yield Split(corpus, binding, range(len(corpus)), events.split, options=options)
 
 
 def groups(population: Sequence[int], size: int) -> list[Sequence[int]]:

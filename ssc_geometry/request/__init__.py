@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ssc_geometry.data.binning import PAPER_BINNING
-from ssc_geometry.data.corpus import ArrayCorpus, ChannelsTaken
-from ssc_geometry.data.framing import MILLISECONDS, Framing
+from ssc_geometry.data.clock import MILLISECONDS
+from ssc_geometry.data.corpus import UNLABELLED, ArrayCorpus, ChannelsTaken
+from ssc_geometry.data.datasets import StatedClasses
+from ssc_geometry.data.framing import Framing
 from ssc_geometry.data.neighborhoods import Moves, Neighborhood
 from ssc_geometry.data.panel import PAPER_SEED
 from ssc_geometry.data.splits import Panel, Split, open_framed_split
@@ -55,7 +57,7 @@ class Request:
         _UnsaidFloat(PAPER_BINNING.bin_ms),
         Group.INPUTS,
         kinds.POSITIVE_NUMBER,
-        "A time bin, in milliseconds.",
+        "A time bin, in milliseconds. Counts have none unless it is given.",
     )
     channel_group: int = option(
         _UnsaidInt(PAPER_BINNING.channel_group),
@@ -95,6 +97,12 @@ class Request:
         Group.INPUTS,
         kinds.SWITCH,
         "For a model of binary input: no cell of an input or a neighbor goes above 1.",
+    )
+    class_names: Sequence[str] = option(
+        (),
+        Group.INPUTS,
+        kinds.list_of(kinds.TEXT),
+        "One for each of the model's scores, in their order. Default: the data's own.",
     )
 
     engine: str = option(
@@ -186,9 +194,6 @@ class Request:
         kinds.NEIGHBORHOOD,
         "adjacent, shift:K, feature, pixel, polarity, delete, insert, or a function from counts to "
         "Moves, which the command line names as MODULE:FUNCTION.",
-    )
-    class_names: Sequence[str] = option(
-        (), Group.CENSUS, kinds.list_of(kinds.TEXT), "For the report. Default: the data's own."
     )
     outcomes_only: bool = option(
         False, Group.CENSUS, kinds.SWITCH, "Keep no scores, traces or replacements."
@@ -321,12 +326,20 @@ class Request:
             corpus = ArrayCorpus(self.inputs, self.labels, self.framing, self.class_names, progress)
             if channels_taken:
                 corpus.fit_channels(channels_taken)
-            yield Split.of_arrays(corpus)
+            yield self._with_classes(Split.of_arrays(corpus), corpus.stated_classes)
         elif self.labels is not None:
             raise InputError("An event file has its own labels. Leave out `labels`.")
         else:
             with open_framed_split(Path(self.inputs).expanduser(), self.framing) as split:
-                yield split
+                keys = StatedClasses(len(split.corpus.class_names), "the file's keys")
+                yield self._with_classes(split, keys)
+
+    def _with_classes(self, split: Split, by_data: StatedClasses) -> Split:
+        """The user's names overrule the data, as for a model of only some of their classes."""
+        if self.labels is UNLABELLED:
+            return split
+        by_user = StatedClasses(len(self.class_names), "class_names")
+        return replace(split, stated_classes=by_user if by_user.count else by_data)
 
     def panel(self, split: Split) -> Panel:
         if self.source_ids is not None:

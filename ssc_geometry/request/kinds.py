@@ -9,6 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ssc_geometry.data.neighborhoods import Neighborhood, check_name
 from ssc_geometry.data.splits import Panel
 from ssc_geometry.errors import InputError
@@ -48,6 +50,13 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, Integral) and int(value) > 0
 
 
+def _as_written(number: Any) -> int | float:
+    """A float32's 0.1 means 0.1, and a clock's nanoseconds are too many for a float."""
+    if isinstance(number, Integral):
+        return int(number)
+    return float(str(number) if isinstance(number, np.float32) else number)
+
+
 def is_path(value: Any) -> bool:
     return isinstance(value, str | PathLike)
 
@@ -66,14 +75,16 @@ SEED = Kind(
     _number_or_text,
 )
 POSITIVE_NUMBER = Kind(
-    _accepting(lambda x: isinstance(x, Real) and 0 < float(x) < math.inf, "a positive number"),
+    _accepting(
+        lambda x: isinstance(x, Real) and 0 < float(x) < math.inf, "a positive number", _as_written
+    ),
     "X",
     lambda text: _number_or_text(text, float),
 )
 NUMBER = Kind(
-    _accepting(lambda x: isinstance(x, Real) and math.isfinite(x), "a number"),
+    _accepting(lambda x: isinstance(x, Real) and math.isfinite(x), "a number", _as_written),
     "X",
-    lambda text: _number_or_text(text, float),
+    lambda text: _number_or_text(text, int if text.isdigit() else float),
 )
 AXIS = Kind(_accepting(lambda x: isinstance(x, Integral), "an axis", int), "N", _number_or_text)
 DEVIATION = Kind(

@@ -10,7 +10,7 @@ from ssc_geometry.request.kinds import Kind
 class Group(Enum):
     """A command takes whole groups. The values are the headings of its help."""
 
-    INPUTS = "how events become counts"
+    INPUTS = "the inputs"
     ENGINE = "the engine"
     OWN_MODEL = "a model of your own"
     MACHINE = "the machine"

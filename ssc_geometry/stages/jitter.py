@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from ssc_geometry.data.binning import Events
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.framing import Events
 from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.data.splits import Split
 from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter
@@ -103,7 +104,7 @@ def run_jitter(job: Job, writer: StudyWriter) -> None:
     settings = Settings(
         jitter_ms=sorted(set(request.jitter_ms)),
         jitter_draws=request.jitter_draws,
-        bin_ms=writer.manifest.bin_ms or request.framing.bin_ms,
+        bin_ms=_bin_ms(job, writer.manifest),
         true_times=split is not None,
         saturate=options.get("saturate", False),
         seed=request.seed,
@@ -112,13 +113,30 @@ def run_jitter(job: Job, writer: StudyWriter) -> None:
     if split is not None:  # The study is bound to counts, and other times can give the same counts.
         attributes["hash_of_event_times"] = _times_sha256(_tasks(study, split))
     tables = open_tables(job, writer, ["jitter"], **attributes)
-    if not settings.true_times:
-        job.progress.note(
-            f"Jitter: only counts are at hand, so a bin is taken to last {settings.bin_ms:g} ms "
-            "(the option bin_ms), and each event to lie anywhere in its bin."
-        )
     build, total = partial(Jitterer, settings), len(options["sources"])
     fill_by_source("Jitter", job, tables, build, _tasks(study, split), total)
+
+
+def _validate(job: Job) -> None:
+    folder = job.request.study or job.request.out
+    has_study = folder is not None and (folder / MANIFEST).is_file()
+    _bin_ms(job, Manifest.read(folder) if folder and has_study else None)
+    demand_engine(job)
+
+
+def _bin_ms(job: Job, stored: Manifest | None) -> float:
+    """The width by which events were binned, or the one that the user gave, now or before."""
+    request = job.request
+    data = stored.data if stored and request.study else job.split().binding
+    if data and "bin_ms" in data.details:
+        return data.details["bin_ms"]
+    if request.names_a_bin_width and not (stored and "bin_ms" in stored.options):
+        return request.bin_ms
+    if stored and stored.bin_ms:
+        return stored.bin_ms
+    raise InputError(
+        "Jitter is in milliseconds, and counts do not say how long their bins last. Give bin_ms."
+    )
 
 
 def _split_with_times(job: Job, study: Study) -> Split | None:
@@ -147,4 +165,4 @@ def _times_sha256(tasks: Iterator[Task]) -> str:
     return digest.hexdigest()
 
 
-STAGE = Stage("jitter", run_jitter, validate=demand_engine, option="jitter_ms")
+STAGE = Stage("jitter", run_jitter, validate=_validate, option="jitter_ms")

@@ -8,6 +8,7 @@ from ssc_geometry.records.manifest import OWN_MODEL
 from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
 from ssc_geometry.request.kinds import is_path
+from ssc_geometry.subjects.classes import refuse_other_count, refuse_unlabelled_winners
 from ssc_geometry.subjects.nir_model import NirModel
 from ssc_geometry.subjects.own_model import OwnModel
 from ssc_geometry.subjects.protocol import Subject
@@ -44,5 +45,8 @@ def _refuse_nir_options(request: Request) -> None:
 def check_fit(subject: Subject, split: Split) -> int:
     """Refuse an input that is broken, or that the model cannot take. Returns its classes."""
     features, classes = subject.sizes(split[0].counts)
+    refuse_other_count(classes, split)
     check_corpus(split.corpus, features, classes)
+    if not isinstance(subject, SpikeSCRCheckpoint):  # Whose scores are classes by construction.
+        refuse_unlabelled_winners(subject, classes, split)
     return classes

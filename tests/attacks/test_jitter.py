@@ -7,6 +7,8 @@ from torch import nn
 
 import ssc_geometry
 from ssc_geometry.errors import InputError
+from ssc_geometry.records.manifest import Manifest, TableEntry
+from ssc_geometry.report.sections.jitter import _method
 
 
 class Where(nn.Module):
@@ -25,7 +27,7 @@ def test_no_jitter_gives_the_clean_labels_and_the_engines_agree(tmp_path):
     model = Leaky(1, counts_spikes=True)
     inputs, labels = labelled_inputs(model, 1, count=6)
     exact, general = (
-        jitter(model, inputs, labels, tmp_path / engine, jitter_ms=[0, 8], engine=engine)
+        jitter(model, inputs, labels, tmp_path / engine, jitter_ms=[0, 8], engine=engine, bin_ms=5)
         for engine in ("exact", "general")
     )
     assert exact.equals(general) and len(exact) == 6 * 2 * 32
@@ -49,13 +51,36 @@ def test_a_study_of_counts_recalls_the_width_of_their_bins(tmp_path):
     ssc_geometry.audit(Where(), counts, [4], tmp_path / "a", bin_ms=40, stages=["census"])
     recalled = jitter(Where(), counts, [4], tmp_path / "a", jitter_ms=[10])
     assert recalled.equals(jitter(Where(), counts, [4], tmp_path / "b", jitter_ms=[10], bin_ms=40))
-    assert not recalled.equals(jitter(Where(), counts, [4], tmp_path / "c", jitter_ms=[10]))
+    assert not recalled.equals(
+        jitter(Where(), counts, [4], tmp_path / "c", jitter_ms=[10], bin_ms=5)
+    )
+
+
+def test_jitter_on_counts_of_unknown_width_is_refused_before_any_work(tmp_path):
+    with pytest.raises(InputError, match="Give bin_ms"):
+        jitter(Where(), np.ones((1, 3, 1)), [0], tmp_path / "a", jitter_ms=[5])
+    assert not (tmp_path / "a").exists()
+
+
+def test_no_jitter_moves_no_event_off_its_edge(tmp_path):
+    events = {"t": np.float32(np.arange(3, 12) / 10_000), "x": np.arange(9)}
+    options = {"sensor_size": (9, 1, 1), "time_unit": "s", "bin_ms": 0.1, "jitter_draws": 2}
+    rows = jitter(Where(), [events], [7], tmp_path, jitter_ms=[0], **options)
+    assert (rows["prediction"] == 7).all() and not rows["events_moved"].any()
+
+
+def test_the_page_states_only_a_width_that_somebody_gave():
+    made = {"bin_ms": 5.0, "true_times": False, "saturate": False, "jitter_draws": 2}
+    manifest = Manifest("general", tables={"jitter": TableEntry(False, made)})
+    assert "5 ms" not in _method(manifest) and "Nobody gave" in _method(manifest)
+    manifest.details["bin_ms"] = 5
+    assert "in bins of 5 ms" in _method(manifest)
 
 
 def test_an_event_of_known_time_crosses_each_edge_as_the_normal_law_says(tmp_path):
     events = {"t": np.array([21_000]), "x": np.array([0]), "y": np.array([0])}
     options = {"sensor_size": (2, 2, 1), "steps": 9, "jitter_ms": [2], "jitter_draws": 3000}
-    rows = jitter(Where(), [events], [4], tmp_path, **options)
+    rows = jitter(Where(), [events], [4], tmp_path, time_origin=0, **options)
     assert (rows["prediction"] < 4).mean() == pytest.approx(norm.cdf(-1 / 2), abs=0.03)
     assert (rows["prediction"] > 4).mean() == pytest.approx(norm.sf(4 / 2), abs=0.01)
 
@@ -63,7 +88,9 @@ def test_an_event_of_known_time_crosses_each_edge_as_the_normal_law_says(tmp_pat
 def test_other_times_in_the_same_bins_do_not_get_the_stored_draws(tmp_path):
     def run(time):
         events = {"t": [time], "x": [0], "y": [0]}
-        return jitter(Where(), [events], [4], tmp_path, sensor_size=(2, 2, 1), jitter_ms=[2])
+        return jitter(
+            Where(), [events], [4], tmp_path, sensor_size=(2, 2, 1), jitter_ms=[2], time_origin=0
+        )
 
     first = run(22_500)
     with pytest.raises(InputError, match="another hash of event times"):
@@ -76,7 +103,7 @@ def test_counts_are_conserved_at_the_edges(tmp_path):
         def forward(self, x):
             return -(x.sum((1, 2))[:, None] - x.new_tensor([8, 9, 10])).abs()
 
-    rows = jitter(Total(), np.full((1, 3, 1), 3), [1], tmp_path, jitter_ms=[50, 1e30])
+    rows = jitter(Total(), np.full((1, 3, 1), 3), [1], tmp_path, jitter_ms=[50, 1e30], bin_ms=5)
     assert (rows["prediction"] == 1).all() and rows["events_moved"].any()
 
 

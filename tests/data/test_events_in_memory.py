@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 import tonic
 import torch
+from tonic import transforms
 from torch import nn
+from torch.utils.data import ConcatDataset, Subset
 
 import ssc_geometry
 from ssc_geometry.data import spool
@@ -40,10 +42,11 @@ def recording(seed, number=60):
 
 
 def plain_frames(events, bin_us, steps=None):
-    frames = np.zeros((steps or max(events["t"]) // bin_us + 1, *SENSOR[::-1]), int)
-    for t, p, y, x in zip(*(events[name] for name in "tpyx"), strict=True):
-        if t // bin_us < len(frames):
-            frames[t // bin_us, p, y, x] += 1
+    bins = (events["t"] - min(events["t"])) // bin_us
+    frames = np.zeros((steps or max(bins) + 1, *SENSOR[::-1]), int)
+    for step, p, y, x in zip(bins, *(events[name] for name in "pyx"), strict=True):
+        if step < len(frames):
+            frames[step, p, y, x] += 1
     return frames
 
 
@@ -84,7 +87,7 @@ def test_a_cameras_events_in_any_form_give_the_frames_of_a_plain_loop(seed, step
 
 
 def test_true_times_lie_in_the_cells_that_count_them():
-    camera = split_of([recording(0)], [0], sensor_size=SENSOR, bin_ms=4)
+    camera = split_of([recording(0)], [0], sensor_size=SENSOR, bin_ms=4, time_origin=0)
     assert np.array_equal(camera.corpus.timed_events(0).positions, recording(0)["t"] / 4000)
     with Request(None, FIXTURES / "tiny.h5").open_inputs() as file:
         for split in (camera, file):
@@ -124,9 +127,13 @@ def test_a_cochleas_events_in_each_unit(unit, scale):
         (recording(0), {"sensor_size": (5, 3, 1)}, "second polarity"),
         (recording(0), {"sensor_size": (5, 3)}, "width, height, polarities"),
         (recording(0), CAMERA | {"channel_group": 5}, "Leave out channel_group"),
-        (recording(0), CAMERA | {"steps": 1}, "no event in its 1 steps"),
+        (recording(0), CAMERA | {"steps": 1, "time_origin": 0}, "no event in its 1 steps"),
         (recording(0) | {"p": np.arange(60) % 3 - 1}, CAMERA, "field p must be"),
-        (recording(0) | {"t": np.arange(60) + 10**15}, CAMERA, "start at time 0"),
+        (recording(0) | {"t": np.arange(60) + 10**15}, CAMERA | {"time_origin": 0}, "time_origin"),
+        (recording(0), CAMERA | {"time_axis": 1}, "Leave out time_axis"),
+        (np.ones((9, 4)), {"time_origin": 0}, "Leave out time_origin"),
+        (np.ones((9, 4)), {"time_axis": 2}, "no axis 2"),
+        (np.ones((2312, 4)), {}, "time_axis"),
         (np.ones((9, 4)), CAMERA, "give it the fields"),
         (np.ones((9, 4)), {"steps": 5}, "binned already"),
     ],
@@ -188,28 +195,112 @@ def test_a_tonic_dataset_works_raw_framed_and_cached(tmp_path):
         framed,
         tonic.DiskCachedDataset(raw, str(tmp_path / "raw")),
         tonic.DiskCachedDataset(framed, str(tmp_path / "framed")),
-        torch.utils.data.Subset(tonic.MemoryCachedDataset(raw), range(4)),
+        Subset(tonic.MemoryCachedDataset(raw), range(4)),
     ):
-        split = split_of(dataset, steps=80)
+        has_events = dataset[0][0].ndim == 1
+        split = split_of(dataset, steps=80, time_origin=0 if has_events else None)
         assert split.frame_shape == (2, 3, 5) and split.corpus.class_names == ["left", "right"]
         assert np.array_equal(split.samples(4), np.reshape(expected, (4, 80, 30)))
         assert not any("vary" in note for note in split.corpus.notes)
 
 
-def test_a_downsampling_transform_needs_its_sensor_size(tmp_path):
-    halved = Recordings(tmp_path, transform=tonic.transforms.Downsample(spatial_factor=0.5))
-    with pytest.raises(InputError, match=r"only 3 columns and 2 rows.*sensor_size"):
-        split_of(halved)
-    assert split_of(halved, sensor_size=(3, 2, 2)).frame_shape == (2, 2, 3)
-    flipped = Recordings(tmp_path, transform=tonic.transforms.RandomFlipLR(SENSOR, p=1))
-    assert split_of(flipped).frame_shape == SENSOR[::-1]
+class Cropping:
+    """A user's wrapper, which passes on the size of the dataset that it crops."""
+
+    def __init__(self, base):
+        self.base, self.sensor_size = base, base.sensor_size
+
+    def __len__(self):
+        return len(self.base)
+
+    def __getitem__(self, index):
+        events, label = self.base[index]
+        return events[events["x"] < 4], label
+
+
+class CroppingSubclass(Recordings):
+    def __getitem__(self, index):
+        events, label = super().__getitem__(index)
+        return events[events["x"] < 4], label
+
+
+@pytest.mark.parametrize(
+    ("transform", "size"),
+    [
+        (transforms.Downsample(spatial_factor=0.5), (3, 2, 2)),
+        (transforms.Downsample(sensor_size=SENSOR, target_size=(4, 3)), (4, 3, 2)),
+        (transforms.CenterCrop(SENSOR, (4, 3)), (4, 3, 2)),
+        (
+            transforms.Compose([transforms.DropEvent(0.1), transforms.RandomCrop(SENSOR, (5, 2))]),
+            (5, 2, 2),
+        ),
+        (transforms.MergePolarities(), (5, 3, 1)),
+        (lambda events: events[events["y"] < 2], (5, 2, 2)),
+    ],
+)
+def test_a_transform_that_resizes_needs_its_sensor_size(tmp_path, transform, size):
+    raw, resized = Recordings(tmp_path), Recordings(tmp_path, transform=transform)
+    for dataset in (
+        resized,
+        tonic.MemoryCachedDataset(raw, transform=transform),
+        tonic.MemoryCachedDataset(resized, transform=transforms.DropEvent(0.1)),
+        tonic.SlicedDataset(raw, tonic.slicers.SliceByTime(100_000), transform=transform),
+        Subset(ConcatDataset([resized, tonic.MemoryCachedDataset(raw, None, transform)]), [0, 5]),
+    ):
+        with pytest.raises(InputError, match=r"reach only.*sensor_size"):
+            split_of(dataset)
+        assert split_of(dataset, sensor_size=size).frame_shape == size[::-1]
+
+
+def test_a_crop_in_the_datasets_own_code_needs_its_sensor_size(tmp_path):
+    for dataset in (Cropping(Recordings(tmp_path)), CroppingSubclass(tmp_path)):
+        with pytest.raises(InputError, match=r"reach only \(4, 3, 2\).*sensor_size"):
+            split_of(dataset)
+
+
+def test_a_size_that_still_holds_is_taken(tmp_path):
+    class Roomy(Recordings):
+        sensor_size = (9, 9, 2)  # No event comes near its far edges.
+
+    class Cropped(Recordings):
+        sensor_size = (4, 3, 2)
+
+    harmless = transforms.Compose([transforms.DropEvent(0.1), transforms.TimeAlignment()])
+    for dataset, shape in [
+        (Subset(tonic.MemoryCachedDataset(Roomy(tmp_path, harmless)), [0]), (2, 9, 9)),
+        (Recordings(tmp_path, lambda events: events[::2]), (2, 3, 5)),
+        (Cropped(tmp_path, transforms.CenterCrop(SENSOR, (4, 3))), (2, 3, 4)),
+    ]:
+        assert split_of(dataset).frame_shape == shape
+
+
+def test_a_transform_that_rescales_time_needs_its_time_unit(tmp_path):
+    dataset = Recordings(tmp_path, transforms.Downsample(time_factor=0.5))
+    with pytest.raises(InputError, match=r"rescales time.*time_unit"):
+        split_of(dataset)
+
+
+@pytest.mark.parametrize("axis", [1, 3, -1, -3])
+def test_time_on_any_axis_comes_first(axis):
+    rng = np.random.default_rng(0)
+    inputs = [rng.integers(3, size=(steps, 2, 3, 5)) for steps in (7, 9)]
+    given = [torch.tensor(np.moveaxis(counts, 0, axis)) for counts in inputs]
+    split = split_of(Subset(given, [0, 1]), [0, 1], time_axis=axis)
+    assert split.frame_shape == (2, 3, 5) and split.options == {"time_axis": axis}
+    assert split.binding.sha256 == split_of(inputs, [0, 1]).binding.sha256
+    assert np.array_equal(split[1].counts, inputs[1].reshape(9, 30)) and not split.corpus.notes
+    with pytest.raises(InputError, match=r"Input 1 has .* time_axis"):
+        split_of(given, [0, 1])
+    assert not any(split_of(inputs, [0, 1], time_axis=first).options for first in (0, -4))
 
 
 def test_raw_nmnist_files_give_the_published_frames(shared):
     folder = shared / "zoo" / "nmnist_cnn"
     nmnist, files = tonic.datasets.NMNIST, sorted((folder / "raw").iterdir())
     events = [tonic.io.read_mnist_file(str(file), nmnist.dtype) for file in files]
-    split = split_of(events, [0] * 4, sensor_size=nmnist.sensor_size, bin_ms=1, steps=300)
+    split = split_of(
+        events, [0] * 4, sensor_size=nmnist.sensor_size, bin_ms=1, steps=300, time_origin=0
+    )
     expected = np.load(folder / "inputs.npz")["counts"][:4]
     assert np.array_equal(np.reshape(split.samples(4), (4, 300, 2, 34, 34)), expected)
 

@@ -2,12 +2,13 @@
 
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from ssc_geometry.analysis import beyond
 from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.report.blocks import COLORS, Figure, NotRun, Section, command
 from ssc_geometry.report.tables import Table, cell, plural
 
@@ -33,7 +34,7 @@ def jitter(findings: Findings) -> Section:
     caption = "Every event is displaced at once. Bars are 95 % intervals over sources."
     section.blocks.extend(
         [
-            _method(study.manifest.tables["jitter"].attributes),
+            _method(study.manifest),
             Figure("jitter", caption, [*panels]),
             _accuracy_table(accuracy),
             words,
@@ -44,13 +45,21 @@ def jitter(findings: Findings) -> Section:
     return section
 
 
-def _method(made: dict[str, Any]) -> str:
+def _method(manifest: Manifest) -> str:
+    made = manifest.tables["jitter"].attributes
     times = "its true time" if made["true_times"] else "a random time within its bin"
     kept = "Cells were then capped at one count." if made["saturate"] else "No count was lost."
+    bins, doubt = f" in bins of {made['bin_ms']:g} ms", ""
+    were_events = made["true_times"] or (manifest.data and "bin_ms" in manifest.data.details)
+    if not (were_events or manifest.bin_ms):  # Earlier releases ran without a width.
+        bins = ""
+        doubt = (
+            " Nobody gave the width of a bin, so these are no true milliseconds: a jitter of "
+            f"{made['bin_ms']:g} stands for one bin."
+        )
     return (
-        f"Each event was displaced from {times} by Gaussian noise, and counted again in bins of "
-        f"{made['bin_ms']:g} ms, in {plural(made['jitter_draws'], 'draw')} for each source and "
-        f"jitter. {kept}"
+        f"Each event was displaced from {times} by Gaussian noise, and counted again{bins}, in "
+        f"{plural(made['jitter_draws'], 'draw')} for each source and jitter. {kept}{doubt}"
     )
 
 

@@ -11,15 +11,16 @@ from torch import Tensor, nn
 
 from ssc_geometry.errors import InputError
 from ssc_geometry.files import atomic
+from ssc_geometry.models.readings import ModelTensors, Reading, readings_of, under, unwrapped
 from ssc_geometry.models.spikescr import Layout, Shape, SpikeSCR
-from ssc_geometry.models.torch_files import SAVE_WEIGHTS, read_torch_file, state_dicts
+from ssc_geometry.models.torch_files import Saved, read_torch_file, state_dicts, whole_model_error
+from ssc_geometry.models.weight_sets import USUAL_PLACES, choose, distinct, same_weights, usual
 from ssc_geometry.models.weights import (
-    USUAL_PLACES,
     MisfitError,
     check_sound,
-    load_state_dicts,
-    under,
-    unwrapped,
+    fitting_readings,
+    load_reading,
+    misfit_error,
 )
 
 CHECKPOINT_FORMAT = 1
@@ -42,33 +43,46 @@ def read_checkpoint(path: Path) -> tuple[State, dict[str, Any]]:
     """
     content = read_torch_file(path)
     found = state_dicts(content, path)
-    place = next((place for place in USUAL_PLACES if place in found), next(iter(found)))
-    check_sound(found[place], path)
-    state = {name.removeprefix("module."): tensor for name, tensor in found[place].items()}
+    saved = next((saved for saved in found if saved.place in USUAL_PLACES), found[0])
+    if saved.whole_model:
+        raise whole_model_error(saved, path)
+    check_sound(saved.state, path)
+    state = {name.removeprefix("module."): tensor for name, tensor in saved.state.items()}
     return state, _facts(content)
 
 
-def load_spikescr(path: Path) -> SpikeSCR:
+def load_spikescr(path: Path, key: str | None = None) -> SpikeSCR:
     """The frozen network of a checkpoint. Its size follows from the tensors' shapes."""
+    return read_spikescr(path, key)[0]
+
+
+def read_spikescr(path: Path, key: str | None) -> tuple[SpikeSCR, str | None]:
+    """Also the name of its set of weights, unless that is the file's only or usual one."""
     content = read_torch_file(path)
     found = state_dicts(content, path)
-    try:
-        with torch.random.fork_rng(devices=[]):  # Building draws weights, which are then replaced.
-            model = SpikeSCR(_only_shape(found, path))
-        load_state_dicts(model, found, path)
-    except MisfitError as error:
-        raise _not_a_spikescr(path, error.cause) from error
-    except InputError:
-        raise
-    except (KeyError, ValueError, IndexError, RuntimeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-        raise _not_a_spikescr(path, cause) from error
+    with torch.random.fork_rng(devices=[]):  # Building draws weights, which are then replaced.
+        models = [SpikeSCR(shape) for shape in _shapes(found, path)]
+    readings = [(model, readings_of(ModelTensors(model), found)) for model in models]
+    fitting = [reading for _, own in readings for reading in fitting_readings(own, key)]
+    if not fitting:
+        error = misfit_error([reading for _, own in readings for reading in own], key, path)
+        raise _not_a_spikescr(path, error.cause) if isinstance(error, MisfitError) else error
+    chosen = choose(fitting, key, path)
+    model = next(model for model, own in readings if any(r is chosen for r in own))
+    load_reading(ModelTensors(model), chosen, path)
     check_sound(model.state_dict(), path)
     layout = _facts(content).get("qk_layout", "public")
     if layout not in get_args(Layout):
         raise InputError(f"{path} names an unknown qk_layout, {layout!r}.")
     model.set_layout(layout, layout)
-    return model.eval().requires_grad_(False)
+    return model.eval().requires_grad_(False), _unusual_name(chosen, fitting)
+
+
+def _unusual_name(chosen: Reading, fitting: list[Reading]) -> str | None:
+    """Equal sets get one name, whichever of them was asked for."""
+    if not chosen.spare and same_weights(chosen, usual(fitting)):
+        return None
+    return next((r for r in distinct(fitting) if same_weights(r, chosen)), chosen).key
 
 
 def _facts(content: Any) -> dict[str, Any]:
@@ -88,22 +102,25 @@ def _not_a_spikescr(path: Path, cause: str) -> InputError:
     )
 
 
-def _only_shape(found: Mapping[tuple[Any, ...], State], path: Path) -> Shape:
-    """The size of the SpikeSCR in these state dicts, under whatever prefix."""
-    shapes = []
-    usual = [found[place] for place in USUAL_PLACES if place in found]
-    for saved in usual[:1] or found.values():
-        state = {short: saved[name] for short, name in unwrapped(saved).items()}
+def _shapes(found: list[Saved], path: Path) -> list[Shape]:
+    """The sizes of the SpikeSCRs in these state dicts, under whatever prefix."""
+    shapes, causes = [], []
+    for saved in found:
+        state = {short: saved.state[name] for short, name in unwrapped(saved.state).items()}
         for first in (name for name in state if name.endswith(_FIRST_WEIGHT)):
-            shapes.append(_shape_of(under(first.removesuffix(_FIRST_WEIGHT), state)))
-    if not shapes:
-        raise KeyError(_FIRST_WEIGHT)
-    if any(shape != shapes[0] for shape in shapes):
-        raise InputError(
-            f"{path} holds SpikeSCRs of several sizes. Load the one that you mean, and save it "
-            f"alone: {SAVE_WEIGHTS}."
-        )
-    return shapes[0]
+            try:
+                shape = _shape_of(under(first.removesuffix(_FIRST_WEIGHT), state))
+            except KeyError as error:
+                causes.append(f"it lacks {error}")
+            except (ValueError, IndexError, TypeError) as error:
+                causes.append(" ".join(str(error).split()))
+            else:
+                shapes += [] if shape in shapes else [shape]
+    if shapes:
+        return shapes
+    if whole := next((saved for saved in found if saved.whole_model), None):
+        raise whole_model_error(whole, path)
+    raise _not_a_spikescr(path, causes[0] if causes else f"it lacks {_FIRST_WEIGHT!r}")
 
 
 def _shape_of(state: State) -> Shape:

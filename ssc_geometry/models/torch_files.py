@@ -1,9 +1,9 @@
 """Open what `torch.save` wrote, and find the state dicts in it. Nothing in the file is executed."""
 
 import pickle
-import re
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,35 +13,24 @@ from torch import Tensor
 
 from ssc_geometry.errors import InputError
 from ssc_geometry.files import check_readable
+from ssc_geometry.models import unpickling
+from ssc_geometry.models.unpickling import Unread
 
 SAVE_WEIGHTS = "torch.save(model.state_dict(), 'weights.pt')"
-_DEEPEST = 4
-_UNREAD_NAMES = (
-    "torch.torch_version.TorchVersion",
-    "numpy.dtype",
-    "numpy.ndarray",
-    *(
-        f"numpy.{core}.multiarray.{name}"
-        for core in ("core", "_core")
-        for name in ("scalar", "_reconstruct")
-    ),
-)
 
 
-class _Unread:
-    """Takes the place of torch's version, or a NumPy value. NumPy never sees the file's bytes."""
+@dataclass(frozen=True)
+class Saved:
+    """Tensors that lie together in a file. In a list, their names are their positions."""
 
-    def __init__(self, *_arguments: Any) -> None:
-        pass
-
-    def __setstate__(self, _state: Any) -> None:
-        pass
-
-    def __repr__(self) -> str:
-        return "an unread value"
+    place: tuple[str, ...]  # The keys that lead to them.
+    state: dict[str, Any]
+    is_list: bool = False
+    whole_model: str | None = None  # The class of the pickled module that they are the weights of.
 
 
 def read_torch_file(path: Path) -> Any:
+    """Its tensors and plain values. Any other object is an `Unread`."""
     check_readable(path)
     if h5py.is_hdf5(path):
         raise InputError(f"{path} is an HDF5 file, not a torch checkpoint. Is it the data?")
@@ -50,53 +39,93 @@ def read_torch_file(path: Path) -> Any:
             f"torch {torch.__version__} cannot open {path} without the risk of running code in "
             "it. Upgrade to 2.6 or later, or load the weights where you build the model."
         )
-    stand_ins = torch.serialization.safe_globals([(_Unread, name) for name in _UNREAD_NAMES])
     try:
-        with warnings.catch_warnings(), stand_ins:
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Detected pickle protocol|.*TorchScript")
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        culprit = re.search(r"GLOBAL ([\w.]+)", str(error))
-        holds = f" (it holds {culprit[1]})" if culprit else " in torch's default pickle protocol"
-        raise InputError(
-            f"{path} is not a checkpoint of plain tensors{holds}, and unpickling anything else "
-            f"could run code. If you trust it, load it yourself and save only the weights: "
-            f"{SAVE_WEIGHTS}."
-        ) from error
+            return _load(path)
     except Exception as error:  # A damaged file fails in whichever part of torch meets the damage.
         if "TorchScript" in str(error):
             raise InputError(
                 f"{path} is a TorchScript archive, which holds code. If you trust it, open it with "
                 "torch.jit.load and audit that model, with no checkpoint."
             ) from error
+        if "explicit pickle_module" in str(error):
+            raise InputError(
+                f"{path} holds objects beside the weights, and TORCH_FORCE_WEIGHTS_ONLY_LOAD "
+                f"forbids passing over them. Save only the weights: {SAVE_WEIGHTS}."
+            ) from error
         raise InputError(f"{path} is cut short or is not a torch checkpoint.") from error
 
 
-def state_dicts(content: Any, path: Path) -> dict[tuple[Any, ...], dict[str, Any]]:
-    """Every dictionary that holds tensors, by the keys that lead to it."""
-    found = dict(_search(content, (), set()))
+def _load(path: Path) -> Any:
+    """torch's own safe reading comes first: only that turns away TorchScript and tar archives."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        return torch.load(path, map_location="cpu", weights_only=False, pickle_module=unpickling)
+
+
+def state_dicts(content: Any, path: Path) -> list[Saved]:
+    """Every dictionary, object and list that holds tensors."""
+    found = list(_search(content, (), set()))
     if not found:
-        raise InputError(
-            f"{path} holds a {type(content).__name__} with no state dict. Save one with "
-            f"{SAVE_WEIGHTS}."
-        )
+        kind = content.origin if isinstance(content, Unread) else type(content).__name__
+        raise InputError(f"{path} holds a {kind} with no state dict. Save one with {SAVE_WEIGHTS}.")
     return found
 
 
-def _search(
-    value: Any, keys: tuple[Any, ...], seen: set[int]
-) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
-    if not isinstance(value, Mapping | list | tuple) or len(keys) > _DEEPEST or id(value) in seen:
+def whole_model_error(saved: Saved, path: Path) -> InputError:
+    """Its weights could be read, but a leak or a threshold may be among its other attributes."""
+    return InputError(
+        f"{path} holds {saved.whole_model}, a whole model, and unpickling that could run code. If "
+        f"you trust it, load it yourself and save only the weights: {SAVE_WEIGHTS}."
+    )
+
+
+def unread_in(value: Any) -> Unread | None:
+    if isinstance(value, Unread):
+        return value
+    return next(filter(None, map(unread_in, _entries(value).values())), None)
+
+
+def _entries(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, Unread):
+        return value.contents
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return value if isinstance(value, Mapping) else {}
+
+
+def _search(value: Any, place: tuple[str, ...], seen: set[int]) -> Iterator[Saved]:
+    if not (entries := _entries(value)):
         return
-    seen.add(id(value))
-    if isinstance(value, Mapping):
-        # A module's extra state is part of its state dict, and may be any plain value.
-        state = {
-            str(name): item
-            for name, item in value.items()
-            if isinstance(item, Tensor) or str(name).endswith("_extra_state")
-        }
-        if state:
-            yield keys, state
-    for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-        yield from _search(item, (*keys, key), seen)
+    if isinstance(value, Unread) and isinstance(entries.get("_modules"), dict):
+        yield Saved(place, dict(_module_tensors(value, "", set())), whole_model=value.origin)
+        return
+    # A module's extra state is part of its state dict, and may be any plain value.
+    state = {
+        str(name): item
+        for name, item in entries.items()
+        if isinstance(name, str | int)
+        and (isinstance(item, Tensor) or str(name).endswith("_extra_state"))
+    }
+    if state:
+        yield Saved(place, state, is_list=isinstance(value, list | tuple))
+    if id(value) not in seen:
+        seen.add(id(value))
+        for position, (key, item) in enumerate(entries.items()):
+            name = key if isinstance(key, str | int) else position
+            yield from _search(item, (*place, str(name)), seen)
+
+
+def _module_tensors(module: Any, prefix: str, above: set[int]) -> Iterator[tuple[str, Tensor]]:
+    """What `state_dict` would give, from the attributes of a pickled module."""
+    own = _entries(module)
+    unsaved = own.get("_non_persistent_buffers_set", ())
+    for store in ("_parameters", "_buffers"):
+        for name, tensor in _entries(own.get(store)).items():
+            if isinstance(tensor, Tensor) and name not in unsaved:
+                yield f"{prefix}{name}", tensor
+    for name, child in _entries(own.get("_modules")).items():
+        if id(child) not in above:
+            yield from _module_tensors(child, f"{prefix}{name}.", above | {id(module)})

@@ -27,6 +27,7 @@ from ssc_geometry.subjects.check import check_model, settle_convention
 from ssc_geometry.subjects.check.reading import with_modules
 from ssc_geometry.subjects.check.runs import Cost, excerpt
 from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, gaps
+from ssc_geometry.subjects.checkpoint_key import checkpoint_key
 from ssc_geometry.subjects.exact_form import ExactForm, choose_form
 from ssc_geometry.subjects.own_gradients import differentiable, why_no_gradients
 from ssc_geometry.subjects.protocol import Preparation
@@ -59,16 +60,19 @@ class OwnModel:
                 "The engine reference is for SpikeSCR. A model of your own runs in its own "
                 "arithmetic on the engine general."
             )
-        model, weights = request.model, None
+        model = request.model
+        weights = model.weights if isinstance(model, ModelFactory) else None
+        key = checkpoint_key(request, weights)
         device: str | None = local_device(request.device, request.scheduler)
         if isinstance(model, ModelFactory):
-            model, weights = _build(model), model.weights
+            model = _build(model, key)
         elif request.device is None:
             device = None  # The user has put it where it should be.
         adapter = Adapter(model, Convention(request.layout, request.readout, request.reset), device)
         details = {  # They let a later stage build the same model again.
             "reset": request.reset if isinstance(request.reset, str) else None,
             "weights": asdict(Binding.of_file(weights)) if weights else None,
+            "checkpoint_key": key,
         }
         binding = Binding(adapter.name, model_sha256(adapter), details=details)
         boundaries = tuple(dict.fromkeys(name for name in request.boundaries if name != "none"))
@@ -280,12 +284,12 @@ def recalled_readout(request: Request, study: Study) -> Any:
     return stored
 
 
-def _build(factory: ModelFactory) -> Any:
+def _build(factory: ModelFactory, key: str | None) -> Any:
     build = import_named(factory.name)
     try:
         model = build()
         if factory.weights:
-            load_weights(model, factory.weights)
+            load_weights(model, factory.weights, key)
     except InputError:
         raise
     except Exception as error:

@@ -1,7 +1,7 @@
 """A SpikeSCR checkpoint as a subject: it has the exact engine, and every stage."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +13,7 @@ from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.engines.reference import ReferenceEngine
 from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.models.checkpoint import load_spikescr, state_sha256
+from ssc_geometry.models.checkpoint import read_spikescr, state_sha256
 from ssc_geometry.models.devices import every_device, local_device
 from ssc_geometry.models.fused import with_fused_neurons
 from ssc_geometry.models.rotary import Rotary
@@ -24,13 +24,13 @@ from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.request import ModelFactory, Request
 from ssc_geometry.request.options import Group
 from ssc_geometry.resources import BUNDLED_MODEL
+from ssc_geometry.subjects.checkpoint_key import checkpoint_key
 from ssc_geometry.subjects.protocol import Preparation
 
-_CONTRACTS = {"auto": "exact", "exact": "exact", "reference": "reference"}
+_ENGINES = ("auto", "exact", "reference")
 _OTHER_FREQUENCIES = (
-    "This checkpoint's rotary frequencies are not the standard ones. The exact engine rounds their "
-    "cosines differently from torch, which can change most scores and some labels. "
-    "`--engine reference` audits torch's function."
+    "This study is of the exact engine, which rounds the cosines of this checkpoint's rotary "
+    "frequencies differently from torch. A new study without `--engine` audits torch's function."
 )
 
 
@@ -41,12 +41,13 @@ class SpikeSCRCheckpoint:
     device: str = "cpu"
     contract: str = "exact"
     dense: bool = False
+    weight_set: str | None = None  # Its name in a file of several, unless it is the usual one.
 
     benchmark_contracts = ("native", "batch")
 
     @classmethod
     def load(cls, request: Request) -> Self:
-        if ignored := request.changed(Group.OWN_MODEL):
+        if ignored := [x for x in request.changed(Group.OWN_MODEL) if x != "checkpoint_key"]:
             raise InputError(
                 f"The option {ignored[0]} is for a model of your own, not for SpikeSCR."
             )
@@ -57,19 +58,31 @@ class SpikeSCRCheckpoint:
         if isinstance(request.model, ModelFactory):
             raise InputError(f"{study.folder} is not a study of your own model. Leave out --model.")
         path = find_bound_file(study, study.manifest.checkpoint, request.model, "--checkpoint")
-        return cls._read(path, request)
+        subject = cls._read(path, request)
+        if subject.weight_set != study.manifest.options.get("checkpoint_key"):
+            raise InputError(
+                f"{study.folder} was made from another set of the weights in {path}. "
+                "Leave out --checkpoint-key."
+            )
+        return subject
 
     @classmethod
     def _read(cls, path: Path, request: Request) -> Self:
-        if request.engine not in _CONTRACTS:
+        if request.engine not in _ENGINES:
             raise InputError(
                 f"The engine {request.engine} is for a model of your own. "
                 "SpikeSCR has exact and reference."
             )
         device = local_device(request.device, request.scheduler)
-        model = load_spikescr(path)
+        key = checkpoint_key(request, path)
+        model, weight_set = read_spikescr(path, key)
         binding = Binding.of_file(path, state_sha256=state_sha256(model), shape=asdict(model.shape))
-        return cls(model, binding, device, _CONTRACTS[request.engine], request.dense)
+        if key:
+            binding.details["checkpoint_key"] = key
+        contract = request.engine
+        if contract == "auto":
+            contract = "exact" if _has_standard_frequencies(model) else "reference"
+        return cls(model, binding, device, contract, request.dense, weight_set)
 
     @property
     def adapter(self) -> Adapter:
@@ -94,6 +107,12 @@ class SpikeSCRCheckpoint:
         checked_before = stored is not None and "checks" in stored.manifest.details
         if not (checked_before or preparation.request.study):
             preparation.check(Adapter(with_fused_neurons(self.model)))  # The same spikes, sooner.
+        if preparation.request.engine == "auto" and self.contract == "reference":
+            # A study keeps its engine. The name of a default folder depends on it.
+            on_exact = replace(self, contract="exact")
+            stored = stored or preparation.stored(on_exact)
+            if stored and stored.manifest.contract == "exact":
+                return on_exact
         return self
 
     def describe(self, manifest: Manifest) -> None:
@@ -103,9 +122,9 @@ class SpikeSCRCheckpoint:
         manifest.control_boundaries = list(self.model.shape.control_boundaries)
         if self.binding.path == BUNDLED_MODEL.name:
             manifest.notes.append("The bundled model knows 13 words. It is not the paper's.")
-        rotaries = [part for part in self.model.modules() if isinstance(part, Rotary)]
-        standard = all(has_torchs_bits(part.freqs.numpy(force=True)) for part in rotaries)
-        if self.contract == "exact" and not standard:
+        if self.weight_set:  # The file's hash does not tell its sets apart.
+            manifest.options["checkpoint_key"] = self.weight_set
+        if self.contract == "exact" and not _has_standard_frequencies(self.model):
             manifest.notes.append(_OTHER_FREQUENCIES)
 
     def unsupported(self) -> Mapping[str, str]:
@@ -143,3 +162,9 @@ class SpikeSCRCheckpoint:
 
     def spikescr(self) -> SpikeSCR:
         return self.model
+
+
+def _has_standard_frequencies(model: SpikeSCR) -> bool:
+    """Only for these does the exact engine have torch's cosines, whose last bits flip spikes."""
+    rotaries = [part for part in model.modules() if isinstance(part, Rotary)]
+    return all(has_torchs_bits(part.freqs.numpy(force=True)) for part in rotaries)

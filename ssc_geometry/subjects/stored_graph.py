@@ -20,7 +20,8 @@ class StoredGraph(OwnModel):
     @staticmethod
     def suffices(request: Request, study: Study) -> bool:
         only_replays = set(request.stages or ["census"]) <= {"replay", "report"}
-        wants_graph = request.model is None and request.engine in ("auto", "exact")
+        names_a_model = request.model is not None or request.checkpoint_key is not None
+        wants_graph = not names_a_model and request.engine in ("auto", "exact")
         return only_replays and wants_graph and GRAPH_FILE in study.manifest.attachments
 
     @classmethod

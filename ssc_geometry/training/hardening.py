@@ -1,7 +1,7 @@
 """`harden`: check the request, and fine-tune a copy of its model. It never sees a test split."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from ssc_geometry.data.splits import Split
 from ssc_geometry.errors import InputError
 from ssc_geometry.files import exclusive
 from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.models.checkpoint import read_checkpoint, state_sha256
+from ssc_geometry.models.checkpoint import read_checkpoint
 from ssc_geometry.models.devices import canonical_torch, choose_device
 from ssc_geometry.models.draws import seeded
 from ssc_geometry.progress import Progress
@@ -23,8 +23,10 @@ from ssc_geometry.subjects import check_fit, load_subject
 from ssc_geometry.subjects.channels import channels_taken
 from ssc_geometry.subjects.check import SAMPLES, check_model
 from ssc_geometry.training.copying import Copier
-from ssc_geometry.training.fine_tuning import FineTuning
+from ssc_geometry.training.fine_tuning import Batch, FineTuning
 from ssc_geometry.training.learner import Learner
+from ssc_geometry.training.masks import renew_masks
+from ssc_geometry.training.provenance import provenance_of
 from ssc_geometry.training.resuming import CHECKPOINT
 from ssc_geometry.training.treatment import Treatment
 
@@ -59,9 +61,12 @@ def harden(request: Request, valid: Any, treatment: Treatment, progress: Progres
             as_neighborhood(request.neighborhood, training.frame_shape, request.saturate),
             request.bin_ms,
         )
-        _check_training_mode(tuning, progress)
+        samples = _samples(tuning)
+        renew_masks(tuning.learner, samples[0])
+        provenance = provenance_of(tuning, request, samples)
+        _check_gradients(tuning.learner, samples, progress)
         with exclusive(out):
-            tuning.run(out, _provenance(tuning, request), progress)
+            tuning.run(out, provenance, progress)
             tuning.learner.load(read_checkpoint(out / CHECKPOINT)[0])
     return adapter.module.to(subject.adapter.device).eval()
 
@@ -94,35 +99,15 @@ def _check_roles(training: Split, validation: Split) -> None:
             )
 
 
-def _check_training_mode(tuning: FineTuning, progress: Progress) -> None:
-    spread = np.unique(np.linspace(0, len(tuning.training) - 1, SAMPLES).astype(int)).tolist()
-    inputs, labels = tuning.batch(tuning.training, spread)
-    if kept := tuning.learner.set_once(inputs):
+def _samples(tuning: FineTuning) -> Batch:
+    spread = np.unique(np.linspace(0, len(tuning.training) - 1, SAMPLES).astype(int))
+    return tuning.batch(tuning.training, spread.tolist())
+
+
+def _check_gradients(learner: Learner, samples: Batch, progress: Progress) -> None:
+    inputs, labels = samples
+    if unreached := learner.unreached(inputs, labels):
         progress.note(
-            f"In training mode the model sets {', '.join(kept)} once, and nothing clears that. "
-            "If it should be new for each batch, as a dropout mask should, give the option reset."
-        )
-    if unreached := tuning.learner.unreached(inputs, labels):
-        progress.note(
-            f"On {len(spread)} inputs no gradient reached {', '.join(unreached)}. Weights behind "
+            f"On {len(inputs)} inputs no gradient reached {', '.join(unreached)}. Weights behind "
             "spikes without a surrogate gradient stay as they are."
         )
-
-
-def _provenance(tuning: FineTuning, request: Request) -> dict[str, Any]:
-    """What a resume must repeat."""
-    learner = tuning.learner
-    learner.adapter.rest()
-    return {
-        "recipe": asdict(tuning.treatment),
-        "model_sha256": state_sha256(learner.module),
-        "trained_weights": list(learner.weights),
-        "training_sha256": tuning.training.binding.sha256,
-        "validation_sha256": tuning.validation.binding.sha256,
-        "neighborhood": tuning.neighborhood.name,
-        "boundaries": list(request.boundaries or ()),
-        "layout": learner.adapter.convention.layout,
-        "readout": "a function" if callable(request.readout) else request.readout,
-        "framing": request.framing.options(),
-        "bin_ms": request.framing.bin_ms,
-    }

@@ -1,7 +1,7 @@
 """A model that is being fine-tuned: its scores with gradients, and its internal states."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,9 +12,7 @@ from torch import Tensor, nn
 from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import State
-from ssc_geometry.models.draws import seeded
 from ssc_geometry.models.spikescr import SpikeSCR
-from ssc_geometry.models.state import Snapshot, arrays_in, holders
 from ssc_geometry.models.taps import recorded
 from ssc_geometry.training.remedies import margins
 
@@ -44,6 +42,8 @@ class Learner:
         for weights in floats.values():  # Rockpool's modules cannot `zero_grad`.
             weights.grad = None
         self.scale = 1.0  # Turns its scores into logits.
+        self.mask_clearings: list[Callable[[], None]] = []  # See `masks.renew_masks`.
+        self._is_training = False
 
     def scores(self, inputs: Inputs) -> Tensor:
         """Only inputs of one horizon share a call, since padding would change their scores."""
@@ -53,6 +53,9 @@ class Learner:
         scores = []
         for positions in calls.values():
             batch = torch.stack([torch.as_tensor(inputs[position]) for position in positions])
+            if self._is_training and self.mask_clearings:
+                self.clear_masks()
+                self._switch_to_training()  # Some models draw their masks there.
             scores.append(self.adapter.forward(batch.to(self.adapter.device, self.adapter.dtype)))
         order = np.argsort(np.concatenate(list(calls.values())))
         return torch.cat(scores)[order] * self.scale
@@ -71,22 +74,32 @@ class Learner:
         Some libraries have surrogates in training mode only. Normalisation and dropout stay in
         evaluation mode, so that a moved input differs from the clean one by its moves alone.
         """
+        frozen = [weights for weights in self.weights.values() if not weights.requires_grad]
+        self._switch_to_training()
+        self._is_training = True
+        try:
+            with _isolated(self.module), torch.enable_grad():
+                yield
+        finally:
+            self._is_training = False
+            for weights in frozen:
+                weights.requires_grad_(False)
+            self.module.eval()
+            self.clear_masks()
+            self.adapter.rest()
+
+    def _switch_to_training(self) -> None:
         self.module.train()
         for _, part in self.module.named_modules():
             kinds = " ".join(kind.__name__ for kind in type(part).__mro__)
             if ("Dropout" in kinds or "_NormBase" in kinds) and not list(part.children()):
                 part.eval()
-        frozen = [weights for weights in self.weights.values() if not weights.requires_grad]
-        for weights in frozen:
+        for weights in self.weights.values():
             weights.requires_grad_(True)
-        try:
-            with _isolated(self.module), torch.enable_grad():
-                yield
-        finally:
-            for weights in frozen:
-                weights.requires_grad_(False)
-            self.module.eval()
-            self.adapter.rest()
+
+    def clear_masks(self) -> None:
+        for clear in self.mask_clearings:
+            clear()
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -94,8 +107,8 @@ class Learner:
         with _isolated(self.module), torch.no_grad():
             yield
 
-    def unreached(self, inputs: Inputs, labels: Tensor) -> list[str]:
-        """The weights that no gradient reaches. If that is all of them, it refuses."""
+    def slopes(self, inputs: Inputs, labels: Tensor) -> dict[str, Tensor]:
+        """The gradient of the inputs' margins, for each weight that takes part."""
         with self.training():
             # Cross-entropy has no slope where a model is sure. The shares differ, so none cancel.
             found = margins(self.scores(inputs), labels)
@@ -107,30 +120,15 @@ class Learner:
             except RuntimeError as error:
                 raise InputError(_NO_GRADIENTS.format(f"backward fails: {error}")) from error
         named = zip(self.weights, slopes, strict=True)
-        unreached = [name for name, slope in named if slope is None or not slope.any()]
+        return {name: slope for name, slope in named if slope is not None}
+
+    def unreached(self, inputs: Inputs, labels: Tensor) -> list[str]:
+        """The weights that no gradient reaches. If that is all of them, it refuses."""
+        slopes = self.slopes(inputs, labels)
+        unreached = [name for name in self.weights if name not in slopes or not slopes[name].any()]
         if len(unreached) == len(self.weights):
             raise InputError(_NO_GRADIENTS.format(f"those of {self.adapter.name} are all zero"))
         return unreached
-
-    @seeded(0)
-    def set_once(self, inputs: Inputs) -> list[str]:
-        """Tensors that only training sets, and no later call renews: a dropout mask, perhaps.
-
-        The check cannot see them, since it runs in evaluation mode.
-        """
-        objects = holders([self.module])
-        untouched = Snapshot(objects)
-        with self.evaluating():
-            self.scores(inputs)
-        self.adapter.rest()
-        changes = []
-        for _ in range(2):
-            before = Snapshot(objects)
-            with self.training():
-                self.scores(inputs)
-            changes.append({slot.path for slot in before.changed() if arrays_in(slot.get())})
-        untouched.restore()
-        return sorted(changes[0] - changes[1])
 
     def state_dict(self) -> State:
         """At rest, since some libraries keep membranes among their buffers."""

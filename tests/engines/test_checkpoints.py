@@ -26,7 +26,6 @@ def test_usual_ways_of_saving(tiny, tmp_path, key, prefix):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"options": argparse.Namespace()}, "save only the weights"),
         ({"head.weight": torch.full((35, 32), torch.nan)}, "head.weight holds NaN"),
         ({"head.weight": torch.zeros(35, 31)}, "do not fit together.*--model"),
         ({"stray.weight": torch.zeros(1)}, "do not fit together"),
@@ -40,15 +39,24 @@ def test_refusals_give_the_way_out(tiny, tmp_path, change, cause):
 
 def test_a_trainers_checkpoint_loads_and_leaves_the_random_stream_alone(tiny, tmp_path):
     state = {f"net._orig_mod.{name}": tensor for name, tensor in tiny.state_dict().items()}
-    torch.save({"weights": state, "accuracy": np.float32(0.5)}, tmp_path / "a.pt")
+    beside = {"accuracy": np.float32(0.5), "options": argparse.Namespace(out=tmp_path)}
+    torch.save({"weights": state, **beside}, tmp_path / "a.pt")
     before = torch.get_rng_state()
     assert state_sha256(load_spikescr(tmp_path / "a.pt")) == state_sha256(tiny)
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_two_spikescrs_in_one_file_are_refused(tiny, tmp_path):
+def test_of_two_spikescrs_in_one_file_the_named_one_loads(tiny, tmp_path):
     state = tiny.state_dict()
     for head in (state["head.weight"] + 1, state["head.weight"][:5]):
-        torch.save({"a": state, "b": {**state, "head.weight": head}}, tmp_path / "a.pt")
-        with pytest.raises(InputError, match="several"):
+        torch.save({"state_dict": state, "b": {**state, "head.weight": head}}, tmp_path / "a.pt")
+        with pytest.raises(InputError, match=r"several.*'state_dict', 'b'.*checkpoint_key"):
             load_spikescr(tmp_path / "a.pt")
+        assert torch.equal(load_spikescr(tmp_path / "a.pt", "b").head.weight, head)
+        assert state_sha256(load_spikescr(tmp_path / "a.pt", "state_dict")) == state_sha256(tiny)
+
+
+def test_a_whole_spikescr_is_refused(tiny, tmp_path):
+    torch.save(tiny, tmp_path / "a.pt")
+    with pytest.raises(InputError, match=r"whole model.*save only the weights"):
+        load_spikescr(tmp_path / "a.pt")

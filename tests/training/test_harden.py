@@ -208,28 +208,6 @@ def test_a_frozen_layer_stays_frozen_though_the_mode_switches_gradients(tmp_path
     assert not torch.equal(hardened.head.weight, model.head.weight)
 
 
-class MasksInTraining(HandWritten):
-    mask = None
-
-    def clear(self):
-        self.mask = None
-
-    def forward(self, counts):
-        if self.training:
-            self.activity = counts.sum()  # Renewed by every call, so it is not named.
-            if self.mask is None:
-                self.mask = torch.rand(toy_task.FEATURES) > 0.2
-            counts = counts * self.mask
-        return super().forward(counts)
-
-
-def test_a_mask_that_training_would_never_renew_is_named(tmp_path, capsys):
-    harden(MasksInTraining(), tmp_path / "stuck", method="none", quiet=False)
-    assert "sets mask once" in capsys.readouterr().out
-    harden(MasksInTraining(), tmp_path / "cleared", method="none", quiet=False, reset="clear")
-    assert "nothing clears" not in capsys.readouterr().out
-
-
 def test_inputs_of_unequal_horizons_are_never_padded():
     model = HandWritten().eval()
     inputs = [counts[: 4 + row % 3].astype(np.float32) for row, (counts, _) in enumerate(TRAIN)]
@@ -291,7 +269,7 @@ def test_a_folder_of_another_training_is_refused(change, cause, tmp_path):
 
 def test_a_folder_of_other_starting_weights_is_refused(tmp_path):
     hardened = harden(HandWritten(), tmp_path, epochs=1)
-    with pytest.raises(InputError, match="other settings: model"):
+    with pytest.raises(InputError, match="other settings: the model differs"):
         harden(hardened, tmp_path, epochs=1)
 
 

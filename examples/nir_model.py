@@ -11,8 +11,8 @@ from torch import Tensor, nn
 import ssc_geometry
 from examples import toy_task
 
-# What the file leaves unsaid. snnTorch writes for a step of 1e-4, and subtracts a step late.
-NIR_OPTIONS = {"dt": 1e-4, "reset": "subtract_late"}
+# The file does not say how its neurons reset. By default, snnTorch subtracts a step late.
+NIR_OPTIONS = {"library": "snntorch", "reset": "subtract_late"}
 
 
 def neurons(number: int) -> snntorch.Leaky:

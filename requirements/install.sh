@@ -9,7 +9,11 @@ venv=$1
 locks=$(dirname "$0")
 
 install() { "$venv/bin/python" -m pip install --quiet --no-deps "$@"; }
-locked() { install --require-hashes --requirement "$locks/$1.txt"; }
+locked() {
+    lock=$locks/$1.txt
+    shift
+    install --require-hashes --requirement "$lock" "$@"
+}
 
 # The lock holds CUDA 13. With an older driver its gigabytes would be of no use.
 best_torch() {
@@ -45,6 +49,9 @@ if missing := gpu.missing_build_tool(): gpu.warn_once(missing)'
             install --index-url "${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}" "$torch"
     fi
     ;;
-test) locked test ;;
+test)
+    locked test
+    locked spikingjelly2 --upgrade --target "$venv/spikingjelly2"
+    ;;
 esac
 touch "$venv/.$2"

@@ -5,6 +5,7 @@
 #   audit.txt     what runs models, without torch itself
 #   cuda.txt      torch with CUDA. The CPU build has the same version, and no libraries
 #   test.txt      test tools and oracles
+# spikingjelly2.txt is kept by hand: it conflicts with audit.txt, and goes into a folder of its own.
 set -eu
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
@@ -16,6 +17,8 @@ unused() { printf '%s; python_version < "0"\n' "$@"; }
 unused torchvision samna librosa expelliarmus >"$work/overrides"
 # sinabs caps nir below the version that its own dependency, nirtorch, needs.
 echo 'nir>=1.0.8' >>"$work/overrides"
+# The paper's reference runs on this release.
+echo 'spikingjelly==0.0.0.0.14' >>"$work/overrides"
 # Tonic imports tqdm. spikingjelly only declares it, so it stays out of audit.txt.
 unused tqdm >"$work/only-tests"
 compile() {
@@ -25,7 +28,8 @@ compile() {
 names() { sed -n 's/^\([a-z0-9][a-z0-9._-]*\)==.*/--no-emit-package=\1/p' "$@"; }
 
 # The present pins, without their hashes, are what uv prefers.
-grep -h '^[a-z0-9]' requirements/*.txt | tr -d '\\' >"$work/all"
+(cd requirements && grep -h '^[a-z0-9]' analysis.txt audit.txt cuda.txt test.txt) |
+    tr -d '\\' >"$work/all"
 compile --all-extras --group test --output-file "$work/all" "$@"
 lock() {
     name=$1

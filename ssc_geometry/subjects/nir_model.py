@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,12 +12,15 @@ from ssc_geometry.models.devices import local_device
 from ssc_geometry.models.fingerprint import model_sha256
 from ssc_geometry.models.nir import is_nir, load_nir
 from ssc_geometry.models.nir.options import checked_options
+from ssc_geometry.models.nir.reading import read_graph
+from ssc_geometry.models.nir.stepping import as_recorded, settled
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.request import Request
 from ssc_geometry.request.kinds import is_path
 from ssc_geometry.subjects.own_model import OwnModel, recalled_readout
+from ssc_geometry.subjects.protocol import Preparation
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,15 @@ class NirModel(OwnModel):
             raise InputError(
                 f"{study.folder} is a study of a NIR graph. Name its file with --model FILE.nir."
             )
-        if request.nir_options is not None and checked_options(request.nir_options) != options:
+        source = find_bound_file(study, bound, source, "--model") if bound.path else source
+        if request.nir_options is not None and not _gives(source, request.nir_options, options):
             raise InputError(
                 f"{study.folder} was made with the nir_options {options}. Leave them out."
             )
         as_before = replace(
             request,
-            model=find_bound_file(study, bound, source, "--model") if bound.path else source,
-            nir_options=options,
+            model=source,
+            nir_options=as_recorded(options),
             layout=manifest.options["layout"],
             batch_size=manifest.options["batch_size"],
             readout=recalled_readout(request, study),
@@ -79,7 +83,18 @@ class NirModel(OwnModel):
             adapter=self.adapter.called(layout=layout, frame_shape=frame_shape, any_length=True),
         )
 
+    def prepare(self, preparation: Preparation) -> Self:
+        """The graph and its options are the model. Our own code for it may change."""
+        prepared = super().prepare(preparation)
+        preparation.facts.pop("model_settings", None)
+        return prepared
+
     def describe(self, manifest: Manifest) -> None:
         super().describe(manifest)
         manifest.options["nir_options"] = self.adapter.model.nir_options
         manifest.notes += self.adapter.model.nir_notes
+
+
+def _gives(source: Any, given: Any, recorded: dict[str, Any]) -> bool:
+    checked = checked_options(given)
+    return checked == recorded or settled(read_graph(source), checked) == recorded

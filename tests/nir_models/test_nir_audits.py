@@ -1,12 +1,13 @@
 """NIR files through `audit()` and the command line."""
 
 import hashlib
+import shutil
 
 import nir
 import numpy as np
 import pytest
 import torch
-from conftest import TINY
+from conftest import FIXTURES, TINY
 
 import ssc_geometry
 from ssc_geometry.errors import InputError
@@ -86,3 +87,21 @@ def test_a_graph_in_memory_is_recognised_in_its_file(cli):
     assert "Name its file" in cli("benchmark", "study")[1]
     assert "not the graph" in cli("replay", "study", "--model", "other.nir")[1]
     assert cli("replay", "study", "--model", "net.nir")[0] == 0
+
+
+@pytest.mark.slow
+def test_a_study_records_the_librarys_conventions(cli):
+    study = audit(nir_options={"library": "spikingjelly"})
+    recorded = study.manifest.options["nir_options"]
+    assert recorded.items() >= {"library": "spikingjelly", "dt": 1e-4, "fires": "at"}.items()
+    assert "was made with" in cli("replay", "study", "--nir-options", "library=none")[1]
+    assert cli("replay", "study", "--nir-options", "library=spikingjelly")[0] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [OPTIONS, OPTIONS | {"library": "none"}])
+def test_a_study_that_commit_9eb1169_made_of_a_graph_in_memory_goes_on(options):
+    stored = Study(FIXTURES / "study_format_2_nir")
+    shutil.copytree(stored.folder, "study")
+    resumed = audit(network(), nir_options=options, stages=["census", "report"])
+    assert resumed.record_hashes() == stored.record_hashes()

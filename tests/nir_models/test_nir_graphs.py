@@ -87,6 +87,26 @@ def test_plain_subtraction_can_be_asked_of_a_neuron_that_looks_like_snntorchs():
     assert "subtract_late" in load_nir(node, {"dt": 1, "reset": "subtract"}).nir_notes[0]
 
 
+@pytest.mark.parametrize("step", [1, 1 / 127, 0.1, 2**-12, None])
+def test_firing_at_the_threshold_is_asked_about_where_weights_lie_on_a_grid(step):
+    random = np.random.default_rng(0)
+    weight = random.integers(-100, 100, (3, 3)) * step if step else random.normal(size=(3, 3))
+    cells = nir.IF(r=2 * ONES, v_threshold=3 * ONES)
+    source = nir.NIRGraph.from_list(nir.Linear(weight.astype(np.float32)), cells)
+    if step:
+        with pytest.raises(InputError, match=r"spikingjelly.*at the threshold"):
+            load_nir(source, ZERO)
+    else:
+        assert (run(source, ZERO) == run(source, {"library": "spikingjelly"})).all()
+    assert load_nir(source, ZERO | {"library": "none"}).nir_options == ZERO
+
+
+def test_firing_at_the_threshold_or_above_it():
+    node, x = lone(nir.IF(r=2 * ONES, v_threshold=2 * ONES)), np.ones((1, 6, 3), np.float32)
+    assert run(node, ZERO, x)[0, :, 0].tolist() == [0, 0, 1, 0, 0, 1]
+    assert run(node, ZERO | {"fires": "at"}, x)[0, :, 0].tolist() == [0, 1, 0, 1, 0, 1]
+
+
 def test_scale_threshold_and_delays():
     scale = np.array([1.0, 2, 0.5])
     chain = nir.NIRGraph.from_list(
@@ -200,6 +220,9 @@ def test_a_file_as_older_versions_wrote_it(tmp_path):
         ({**ZERO, "dt": True}, "positive number"),
         ({**ZERO, "dt": 5}, "shorter than the step of 5"),
         ({**ZERO, "reset": "soft"}, "zero or subtract"),
+        ({"library": "lava"}, "snntorch or norse"),
+        ({**ZERO, "max_spikes": 1.5}, "a whole number"),
+        ({**ZERO, "nodes": {"fc": {"library": "norse"}}}, "no key 'library'"),
         ({**ZERO, "floor": float("nan")}, "a number"),
         ({**ZERO, "nodes": {"lif": {"reset": "none"}}}, "nearest are: layer.lif"),
         ({**ZERO, "nodes": {"fc": {"output": "fc"}}}, "no key 'output'"),

@@ -11,9 +11,13 @@ from torch import Tensor, nn
 
 from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import layers
-from ssc_geometry.models.nir.neurons import NEURONS, Delay, Neuron, State, doubts, unsaid
+from ssc_geometry.models.nir.arithmetic import neuron
+from ssc_geometry.models.nir.exporters import NEURONS
+from ssc_geometry.models.nir.libraries import CONVENTIONS
+from ssc_geometry.models.nir.neurons import Delay, Neuron, State, doubts, unsaid
 from ssc_geometry.models.nir.options import QUESTIONS, Options, checked_options
 from ssc_geometry.models.nir.reading import Graph, Node, check_named, read_graph
+from ssc_geometry.models.nir.stepping import settled
 from ssc_geometry.models.nir.wiring import wire
 
 LINEAR: dict[str, Callable[[Node], nn.Module]] = {
@@ -26,7 +30,7 @@ LINEAR: dict[str, Callable[[Node], nn.Module]] = {
 }
 STATELESS = LINEAR | {"Threshold": layers.Threshold}
 STATEFUL: dict[str, Callable[[Node, Options], nn.Module]] = {
-    **dict.fromkeys(NEURONS, Neuron),
+    **dict.fromkeys(NEURONS, neuron),
     "Delay": Delay,
 }
 PER_ELEMENT = {"r", "tau", "tau_mem", "tau_syn", "w_in", "v_leak", "v_threshold", "v_reset"}
@@ -37,9 +41,12 @@ LARGEST_STEP = 1 << 24
 def load_nir(source: Any, options: Mapping[str, Any] | None = None) -> "Network":
     """The network of a NIR file or a `nir.NIRGraph`. `options` are `audit`'s `nir_options`."""
     checked = checked_options({} if options is None else options)
-    return Network(read_graph(source), checked).eval()
+    graph = read_graph(source)
+    return Network(graph, settled(graph, checked)).eval()
 
 
+# A study of a graph that was given in memory knows its model by a hash that covers the source of
+# this class. Any edit to it keeps those studies from resuming.
 class Network(nn.Module):
     """Counts [B,T,...] or [B,T,F] in; the output node's values at every step, [B,T,C], out.
 
@@ -154,8 +161,9 @@ def _ask_what_is_unsaid(nodes: list[Node], options: Options) -> None:
     if missing:
         questions = "".join(f"\n  {text}." for key, text in QUESTIONS.items() if key in missing)
         raise InputError(
-            f"A NIR file does not say how its neurons run in steps. Add to nir_options "
-            f"(--nir-options):{questions}\ndocs/nir.md has the options for each library."
+            "A NIR file does not say how its neurons run in steps. In nir_options (--nir-options), "
+            f'name the "library" that wrote it: {", ".join(CONVENTIONS)}. For any other file, add:'
+            f"{questions}\ndocs/nir.md has all options."
         )
 
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ssc_geometry.errors import InputError
+from ssc_geometry.models.nir.exporters import CURRENT_BASED, INTEGRATORS, NEURONS, SPIKING, tau_key
+from ssc_geometry.models.nir.factors import ROUNDING, step_factors
 from ssc_geometry.models.nir.layers import constant, scaled
 from ssc_geometry.models.nir.options import Options
 from ssc_geometry.models.nir.reading import Node
@@ -16,13 +18,7 @@ from ssc_geometry.models.nir.spikes import fire
 
 State = tuple[Tensor, ...]
 
-INTEGRATORS = ("I", "IF")
-SPIKING = ("IF", "LIF", "CubaLIF")
-CURRENT_BASED = ("CubaLI", "CubaLIF")
-NEURONS = (*INTEGRATORS, "LI", "LIF", *CURRENT_BASED)
 LONGEST_DELAY = 10_000
-# Exporters compute time constants in float32, so a factor that was 1 comes back only this nearly.
-ROUNDING = 1e-6
 
 
 def unsaid(node: Node, options: Options) -> set[str]:
@@ -39,8 +35,8 @@ def unsaid(node: Node, options: Options) -> set[str]:
 
 
 def doubts(node: Node, module: nn.Module, options: Options) -> set[str]:
-    """Where the node looks like a library's export, and the options are not that library's."""
-    if not isinstance(module, Neuron) or node.kind in INTEGRATORS:
+    """Where a reset was named that is not snnTorch's default, say which of its settings ran."""
+    if not isinstance(module, Neuron) or options.library not in (None, "snntorch"):
         return set()
     found = set()
     if module.reset_rule == "subtract_snntorch":
@@ -53,12 +49,6 @@ def doubts(node: Node, module: nn.Module, options: Options) -> set[str]:
             'The neurons look like snnTorch\'s Synaptic, and "zero" runs as its reset_delay=False. '
             'For its default, give "reset": "zero_late".'
         )
-    if module.like_snntorch or not (node.array("r", finite=False) == 1).all():
-        return found
-    if node.kind in CURRENT_BASED and options.synapse == "filter":
-        found.add('If Norse wrote this file, give "synapse": "jump" for its own outputs.')
-    elif node.kind not in CURRENT_BASED and options.dt == 1 and options.leak == "euler":
-        found.add('If sinabs wrote this file, give "leak": "exponential" for its own outputs.')
     return found
 
 
@@ -66,28 +56,6 @@ def _adds_its_input(node: Node, options: Options) -> bool:
     """sinabs and Norse write r = 1 for v = v + input, whatever their time step."""
     own_step = "dt" in options.nodes.get(node.name, {})
     return node.kind in INTEGRATORS and not own_step and bool((node.array("r") == 1).all())
-
-
-def _leak(node: Node, options: Options, tau_key: str, gain: np.ndarray) -> tuple[np.ndarray, ...]:
-    """τ·dy/dt = −y + gain·x, as the two factors of the step y = decay·y + factor·x."""
-    tau = node.array(tau_key, finite=False)
-    if (tau <= 0).any():
-        raise InputError(f"{node} has a {tau_key} of {tau.min():g}. It must be positive.")
-    share = options.dt / tau
-    if options.leak == "exponential":
-        share = -np.expm1(-share)
-    elif share.max() > 1 + ROUNDING:
-        raise InputError(
-            f"{node} has a {tau_key} of {tau.min():g}, which is shorter than the step of "
-            f'{options.dt:g}. In nir_options, give the "dt" that the file was written for (1e-4 '
-            'for snnTorch), or "leak": "exponential".'
-        )
-    # snnTorch writes a neuron without leak as τ = gain = ∞, and means a factor of 1.
-    without_leak = np.isinf(tau) & np.isposinf(gain)
-    factor = np.where(without_leak, 1, share * np.where(without_leak, 0, gain))
-    if not np.isfinite(factor).all():
-        raise InputError(f"{node} has an infinite gain. Export a sound network.")
-    return np.maximum(1 - share, 0), factor
 
 
 def _factor(values: np.ndarray) -> Tensor | None:
@@ -115,19 +83,18 @@ class Neuron(nn.Module):
         super().__init__()
         self.kind, self.reset_rule, self.floor = node.kind, options.reset, options.floor
         self.multiple = options.spikes == "multiple"
+        self.fires_at, self.max_spikes = options.fires == "at", options.max_spikes
         self._prepare_membrane(node, options)
         # snnTorch scales r so that the input enters a leaky membrane with a factor of exactly 1.
-        self.like_snntorch = node.kind in ("LIF", "CubaLIF") and self.gain is None
+        takes_whole = node.kind in ("LIF", "CubaLIF") and self.gain is None
+        self.like_snntorch = takes_whole and options.library in (None, "snntorch")
         if self.reset_rule == "subtract":
             snntorchs_rule = self.like_snntorch and not self.multiple
             self.reset_rule = "subtract_snntorch" if snntorchs_rule else "subtract_plain"
         if node.kind in CURRENT_BASED:
-            w_in = node.array("w_in", default=1, finite=False)
-            decay, gain = _leak(node, options, "tau_syn", w_in)
+            decay, gain = step_factors(node, options, "tau_syn", "w_in", options.synapse)
             self.register_buffer("current_decay", constant(decay, unless=1))
-            self.register_buffer(
-                "current_gain", _factor(w_in if options.synapse == "jump" else gain)
-            )
+            self.register_buffer("current_gain", _factor(gain))
         if node.kind in SPIKING:
             threshold = node.array("v_threshold", finite=False)
             if self.multiple and (threshold <= 0).any():
@@ -140,21 +107,20 @@ class Neuron(nn.Module):
             decay, rest = np.ones(1), np.zeros(1)
             gain = node.array("r") * (1 if _adds_its_input(node, options) else options.dt)
         else:
-            tau_key = "tau_mem" if node.kind in CURRENT_BASED else "tau"
-            decay, gain = _leak(node, options, tau_key, node.array("r", finite=False))
+            decay, gain = step_factors(node, options, tau_key(node), "r", options.membrane)
             rest = node.array("v_leak")
         self.register_buffer("decay", constant(decay, unless=1))
         self.register_buffer("gain", _factor(gain))
         self.register_buffer("drift", constant((1 - decay) * rest, unless=0))
+        if options.library == "spikingjelly" or (options.library, node.kind) == ("norse", "IF"):
+            rest = node.array("v_reset", default=0)
         self.register_buffer("rest", constant(rest, unless=0))
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         current, before, fired = state or self._at_rest(x)
         if self.kind in CURRENT_BASED:
-            x = current = scaled(current, self.current_decay) + scaled(x, self.current_gain)
-        membrane = scaled(before, self.decay) + scaled(x, self.gain)
-        if self.drift is not None:
-            membrane = membrane + self.drift
+            x = current = self._leaked_current(current) + scaled(x, self.current_gain)
+        membrane = self._charged(before, x)
         if self.kind not in SPIKING:
             return membrane, (current, membrane, fired)
 
@@ -163,18 +129,29 @@ class Neuron(nn.Module):
             # A membrane that one subtraction left above the threshold is tested a threshold lower.
             still_above = (before > self.threshold).to(x.dtype)
             membrane = self._after_spikes(membrane, still_above)
-            spikes = fire(membrane, self.threshold)
+            spikes = self._fire(membrane)
             membrane = self._after_spikes(membrane, spikes.detach() - still_above)
         elif self.reset_rule in ("zero_late", "subtract_late"):
             membrane = self._after_spikes(membrane, fired)
-            spikes = fire(membrane, self.threshold, self.multiple)
+            spikes = self._fire(membrane)
             fired = spikes.detach()
         else:
-            spikes = fire(membrane, self.threshold, self.multiple)
+            spikes = self._fire(membrane)
             membrane = self._after_spikes(membrane, spikes.detach())
         if self.floor is not None:  # Rounds as sinabs does, which a clamp would not.
             membrane = torch.relu(membrane - self.floor) + self.floor
         return spikes, (current, membrane, fired)
+
+    def _leaked_current(self, current: Tensor) -> Tensor:
+        return scaled(current, self.current_decay)
+
+    def _charged(self, before: Tensor, x: Tensor) -> Tensor:
+        membrane = scaled(before, self.decay) + scaled(x, self.gain)
+        return membrane if self.drift is None else membrane + self.drift
+
+    def _fire(self, membrane: Tensor) -> Tensor:
+        spikes = fire(membrane, self.threshold, self.multiple, self.fires_at)
+        return spikes if self.max_spikes is None else spikes.clamp(max=self.max_spikes)
 
     def _at_rest(self, x: Tensor) -> State:
         zeros = x.new_zeros(x.shape)

@@ -8,14 +8,17 @@ from typing import Any
 
 from ssc_geometry.errors import InputError
 
+LIBRARIES = ("snntorch", "norse", "sinabs", "rockpool", "spikingjelly", "none")
 CHOICES = {
     "reset": ("zero", "subtract", "subtract_plain", "subtract_late", "zero_late", "none"),
     "spikes": ("single", "multiple"),
     "leak": ("euler", "exponential"),
-    "synapse": ("filter", "jump"),
+    "synapse": ("filter", "jump", "decayed"),
+    "membrane": ("filter", "jump", "decayed"),
+    "fires": ("above", "at"),
 }
-OF_A_NODE = ("dt", "floor", *CHOICES)
-OF_THE_GRAPH = (*OF_A_NODE, "nodes", "output", "feedback", "input_shape")
+OF_A_NODE = ("dt", "floor", "max_spikes", *CHOICES)
+OF_THE_GRAPH = ("library", *OF_A_NODE, "nodes", "output", "feedback", "input_shape")
 
 QUESTIONS = {
     "dt": (
@@ -23,8 +26,8 @@ QUESTIONS = {
         "of a bin: snnTorch always writes for 1e-4, and sinabs for 1"
     ),
     "reset": (
-        '"reset", which is "zero" (Norse), "subtract" (sinabs) or "subtract_late" (the default of '
-        "snnTorch). All of them write the same file"
+        '"reset", which is "zero" or "subtract" in the step of the spike, "zero_late" or '
+        '"subtract_late" in the next step (as in snnTorch by default), or "none"'
     ),
     "spikes": '"spikes" in one step, which is "single" or "multiple" (the default of sinabs)',
 }
@@ -34,12 +37,16 @@ QUESTIONS = {
 class Options:
     """The keys of `nir_options`. None means that the user has not said."""
 
+    library: str | None = None
     dt: float | None = None
     reset: str | None = None
     spikes: str | None = None
     floor: float | None = None
+    max_spikes: int | None = None
     leak: str = "euler"
     synapse: str = "filter"
+    membrane: str = "filter"
+    fires: str = "above"
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
     output: str | None = None
     feedback: list[list[str]] = field(default_factory=list)
@@ -70,6 +77,12 @@ def _checked(key: str, value: Any) -> Any:
     if key in CHOICES:
         require(isinstance(value, str) and value in CHOICES[key], " or ".join(CHOICES[key]))
         return value
+    if key == "library":
+        require(isinstance(value, str) and value.lower() in LIBRARIES, " or ".join(LIBRARIES))
+        return value.lower()
+    if key == "max_spikes":
+        require(_is_number(value) and value >= 1 and value % 1 == 0, "a whole number above 0")
+        return int(value)
     if key == "dt":
         require(_is_number(value) and value > 0, "a positive number")
         return float(value)

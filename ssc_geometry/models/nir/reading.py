@@ -45,6 +45,21 @@ class Node:
             raise InputError(f"{self} has NaN or infinity in its {key}. Export a sound network.")
         return array
 
+    def arrays(self, *keys: str, default: float | None = None) -> tuple[np.ndarray, ...]:
+        """Several fields of one shape, which may hold infinities. `default` is the last one's."""
+        arrays = [self.array(key, finite=False) for key in keys[:-1]]
+        arrays.append(self.array(keys[-1], default, finite=False))
+        try:
+            return tuple(np.broadcast_arrays(*arrays))
+        except ValueError:
+            raise InputError(
+                f"{self} has {' and '.join(keys)} of shapes that do not fit. Check the export."
+            ) from None
+
+    def is_double(self, key: str) -> bool:
+        """Whether a field was written in float64, as NumPy does and torch does not."""
+        return str(getattr(self.fields.get(key), "dtype", "float64")).endswith("float64")
+
     def integers(self, key: str) -> tuple[int, ...]:
         return tuple(int(value) for value in self.array(key).ravel())
 

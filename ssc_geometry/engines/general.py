@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.edits import edit_batches
+from ssc_geometry.engines.near_ties import NearTies
 from ssc_geometry.engines.protocol import Evaluation, Probe
 from ssc_geometry.engines.traces import no_traces, trace_metrics, trace_sums
 from ssc_geometry.errors import CheckError, InputError
@@ -35,7 +36,9 @@ class GeneralEngine:
         return self._adapter
 
     def open(self, counts: np.ndarray, near: Probe | None = None) -> "GeneralProbe":
-        return GeneralProbe(self.adapter, list(self.modules.values()), self.batch_size, counts)
+        modules = list(self.modules.values())
+        restores_ties = self.name == GeneralEngine.name  # The paper's path keeps its bits.
+        return GeneralProbe(self.adapter, modules, self.batch_size, counts, restores_ties)
 
     def guard(self, counts: np.ndarray, moves: Moves) -> None:
         """The model is its own definition. `check` tests that it is a sound one."""
@@ -49,10 +52,17 @@ class GeneralEngine:
 
 class GeneralProbe:
     def __init__(
-        self, adapter: Callable[[], Adapter], modules: list[str], size: int, counts: np.ndarray
+        self,
+        adapter: Callable[[], Adapter],
+        modules: list[str],
+        size: int,
+        counts: np.ndarray,
+        restores_ties: bool,
     ) -> None:
         self._adapter, self._modules, self._size = adapter, modules, size
         self._counts = adapter().tensor(counts)
+        ties = NearTies(len(counts), lambda: adapter()(adapter().tensor(counts[None])))
+        self._tied = ties.restored if restores_ties else lambda scores: scores
         scores, calls = self._record(self._counts.repeat(size, 1, 1), modules)
         if silent := [name for name in modules if name not in calls]:
             raise InputError(f"The module {silent[0]} outputs no tensor during a forward pass.")
@@ -81,7 +91,8 @@ class GeneralProbe:
 
     def edited(self, edits: np.ndarray, inputs: int) -> np.ndarray:
         adapter, batches = self._adapter(), self._batches(edits, inputs)
-        return np.concatenate([self._checked(adapter(batch), used) for used, batch in batches])
+        scores = [self._checked(self._tied(adapter(batch)), used) for used, batch in batches]
+        return np.concatenate(scores)
 
     def _checked(self, scores: np.ndarray, used: int) -> np.ndarray:
         """The neighbors' rows of a batch, once its clean copies are seen to keep their class."""
@@ -102,7 +113,7 @@ class GeneralProbe:
             for used, batch in self._batches(moves.edits(), len(moves)):
                 unused[:] = reversed(self._clean[name])
                 scores.append(adapter(batch)[:used])
-        return np.concatenate(scores)
+        return self._tied(np.concatenate(scores))
 
     def _batches(self, edits: np.ndarray, inputs: int) -> Iterator[tuple[int, Tensor]]:
         """Each batch with its number of neighbors. Clean copies fill the rest."""
@@ -116,7 +127,8 @@ class GeneralProbe:
     def _record(self, batch: Tensor, modules: list[str]) -> tuple[np.ndarray, Calls]:
         adapter = self._adapter()
         with recorded(adapter.module, modules) as calls:
-            return adapter(batch), calls
+            scores = adapter(batch)
+        return self._tied(scores), calls
 
     def _trace(self, name: str, calls: list[Tensor]) -> np.ndarray:
         def by_input(outputs: list[Tensor], inputs: int) -> Tensor:

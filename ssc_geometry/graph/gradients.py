@@ -40,7 +40,8 @@ _THRESHOLDS = ("gt", "ge")
 DERIVATIVES: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("copy", *ROUNDINGS), (1,)),
     **dict.fromkeys(("eq", "ne"), (0, 0)),
-    **dict.fromkeys(("power_of_two", "exponent"), (0,)),
+    "power_of_two": (lambda x: np.exp2(x(0)) * np.float32(np.log(2)),),
+    "exponent": (0,),
     "add": (1, 1),
     "sub": (1, -1),
     "mul": (lambda x: x(1), lambda x: x(0)),

@@ -10,13 +10,15 @@ from ssc_geometry.errors import InputError
 FINEST_GRID = 40  # 2⁻⁴⁰: no current is closer to zero than this without being zero.
 SUM_LIMIT = 2**31 - 2**24  # Fits an int32, and leaves each weight four signed 8-bit limbs.
 _LARGEST_CURRENT = 2.0**60
+WHOLE_LIMIT = 2**24  # A whole result that float32 shows as smaller has not been rounded.
 
 # Where no bound on a sum's inputs is known, its grid is that for inputs of 0 and 1, and it is
 # taken in 64 bits. Inputs up to this size then keep it exact.
 LARGEST_TERM = 2**20
 TERM_TOO_LARGE = (
-    f"A layer of the model was given NaN, or more than {LARGEST_TERM:,} spikes in one step, which "
-    'exact sums do not hold. If that is meant, use engine="general".'
+    f"A layer of the model was given NaN, infinity, more than {LARGEST_TERM:,} spikes in one step, "
+    f"or a whole number or quotient that reaches {WHOLE_LIMIT:,}, which the exact engine does not "
+    'hold. If that is meant, use engine="general".'
 )
 
 

@@ -1,4 +1,4 @@
-"""Each of torch's operations that has a formula, against torch itself."""
+"""torch's functions as models write them, on ordinary values. `test_edges` has each operation."""
 
 import numpy as np
 import pytest

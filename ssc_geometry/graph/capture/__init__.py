@@ -13,8 +13,8 @@ from ssc_geometry.graph.capture.proof import prove_on_run
 from ssc_geometry.graph.capture.recorder import Recorder
 from ssc_geometry.graph.capture.rolling import Rolled
 from ssc_geometry.graph.capture.tape import Tape
+from ssc_geometry.graph.finishing import finished
 from ssc_geometry.graph.nodes import Boundary, CaptureError, Graph
-from ssc_geometry.graph.ranges import with_integer_sums
 from ssc_geometry.models.taps import tapped
 
 
@@ -58,14 +58,16 @@ def capture(
     if reason := recorder.refusal or recorder.opaque_reason(names):
         raise CaptureError(reason)
     tapped_entries = [entry for tap in taps.values() for entry in tap.entries]
-    rolled = Rolled(tape, tape.operand(names, names.size), tapped_entries)
+    limits = recorder.context.limits
+    rolled = Rolled(tape, tape.operand(names, names.size), [*tapped_entries, *limits.finite])
     described = (Boundary(name, tap.size, tap.constant_energy) for name, tap in taps.items())
     try:
-        graph = with_integer_sums(Graph(tuple(rolled.nodes), tape.horizon, tuple(described)))
+        recorded = Graph(tuple(rolled.nodes), tape.horizon, tuple(described))
+        graph, numbering = finished(recorded, limits.by_node(rolled.node_of_entry))
         decisions = {
-            (rolled.node_of_entry[entry], tape.entries[entry].step): decided
+            (numbering[rolled.node_of_entry[entry]], tape.entries[entry].step): decided
             for entry, decided in tape.decisions.items()
-            if entry in rolled.node_of_entry
+            if rolled.node_of_entry.get(entry) in numbering
         }
         if prove:
             prove_on_run(graph, counts, decisions, scores.detach().cpu().numpy().reshape(1, -1))

@@ -189,7 +189,8 @@ def _log_softmax(x: Symbol, axis: int, _half_to_float: bool) -> Symbol:
 
 
 def _logsumexp(x: Symbol, axes: Sequence[int], _keepdim: bool) -> Symbol:
-    top = x.reduce("max", axes)
+    largest = np.finfo(np.float32).max
+    top = x.reduce("max", axes).at_least(-largest).at_most(largest)  # ∞ − ∞ would be NaN.
     return (x - top).apply("exp").reduce("add", axes).apply("log") + top
 
 
@@ -197,7 +198,7 @@ def _variance(x: Symbol, axes: Any, correction: float | None, _keepdim: bool) ->
     centred = x - x.mean(axes)
     total = (centred * centred).reduce("add", axes)
     terms = math.prod(x.shape) / math.prod(total.shape)
-    return total / (terms - (1 if correction is None else correction))
+    return total / max(0, terms - (1 if correction is None else correction))
 
 
 def _norm(x: Symbol, order: float, axes: Any, *_: Any) -> Symbol:
@@ -224,7 +225,7 @@ def _position_of(operation: str, x: Symbol, axis: int | None, _keepdim: bool) ->
         x, axis = x.named(x.names.ravel()), 0
     length = x.shape[axis]
     along = [length if a == axis % len(x.shape) else 1 for a in range(len(x.shape))]
-    is_extreme = x.equals(x.reduce(operation, axis))
+    is_extreme = x.equals(x.reduce(operation, axis)) + x.differs(x)  # NaN beats any number.
     return is_extreme.where(np.arange(length).reshape(along), length).reduce("min", axis)
 
 
@@ -235,6 +236,11 @@ def _triangle(keep: Callable[..., np.ndarray], x: Symbol, diagonal: int) -> Symb
 def _glu(x: Symbol, axis: int) -> Symbol:
     value, gate = map(x.named, np.split(x.names, 2, axis))
     return value * ELEMENTWISE["sigmoid"](gate)
+
+
+def _quantifier(operation: str, x: Symbol, axes: Any = None, *_: Any) -> Symbol:
+    """Unlike a sum, `any` and `all` over an empty list of axes reduce none."""
+    return x.differs(0) if axes == [] else x.differs(0).reduce(operation, axes)
 
 
 def _reduction(operation: str) -> Callable[..., Symbol]:
@@ -270,8 +276,8 @@ LAYERS: dict[str, Callable[..., Symbol]] = {
     "sum": _reduction("add"),
     "mean": lambda x, axes=None, *_: x.mean(axes),
     **{name: _reduction(name[-3:]) for name in ("max", "amax", "min", "amin")},
-    "any": lambda x, axes=None, *_: x.differs(0).reduce("max", axes),
-    "all": lambda x, axes=None, *_: x.differs(0).reduce("min", axes),
+    "any": partial(_quantifier, "max"),
+    "all": partial(_quantifier, "min"),
     **{f"arg{name}": partial(_position_of, name) for name in ("max", "min")},
     "tril": partial(_triangle, np.tril),
     "triu": partial(_triangle, np.triu),

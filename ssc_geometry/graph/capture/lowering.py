@@ -8,7 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssc_geometry.graph.capture.formulas import ELEMENTWISE, scaled
+from ssc_geometry.graph.capture.dtypes import (
+    PRODUCTS,
+    WHOLE_TYPES,
+    check_operands,
+    check_type,
+    check_whole_numbers,
+    converted,
+)
+from ssc_geometry.graph.capture.formulas import ELEMENTWISE, ON_WHOLE_NUMBERS, scaled
 from ssc_geometry.graph.capture.layers import LAYERS
 from ssc_geometry.graph.capture.names import ZERO, constant
 from ssc_geometry.graph.capture.shadows import LARGEST_TENSOR, Shadows
@@ -30,7 +38,9 @@ _MOVING = {
 _MOVED_ARGUMENTS = {"self", "tensors", "src", "source", "values", "value"}
 _ADDING_AT = {"index_add": "source", "scatter_add": "src"}  # Each with what it adds.
 _COPYING = {"clone": "self", "_to_copy": "self", "copy": "src"}
-_WHOLE_TYPES = (torch.int32, torch.int64)
+_CONVERTING_FIRST = {"sum", "cumsum", "cumprod"}  # To the type of their result.
+_LEAVING_TRUTH = {"add", "sum", "cumsum", "masked_fill"}  # Their formulas may give more than 1.
+_SIGNING_ZERO = {"mul", "neg", "div", "floor_divide", "pow", "cumprod", "dot", "mv", "mm", "bmm"}
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,7 @@ class Call:
         if self.name == "index":
             indices = _tensors_among([self.arguments["indices"]])
             return any(
-                index.dtype not in _WHOLE_TYPES and shadows.varies(index) for index in indices
+                index.dtype not in WHOLE_TYPES and shadows.varies(index) for index in indices
             )
         return torch.Tag.dynamic_output_shape in self.func.tags
 
@@ -68,49 +78,68 @@ def result_names(context: Context, call: Call, result: Tensor) -> np.ndarray:
     """Raises NoExactForm for what the graph cannot say."""
     if call.name in _COPYING:
         source = call.arguments[_COPYING[call.name]]
-        return _converted(Symbol(context, source), source.dtype, result.dtype).names
-    _check_type(result.dtype)
-    if call.name in _ADDING_AT:
-        return _added_at(context, call)
+        if source.dtype in WHOLE_TYPES and result.dtype in WHOLE_TYPES:
+            check_whole_numbers(context, [source], result)
+        return converted(context, source, result.dtype).names
+    check_type(result.dtype)
     if call.name in _MOVING:
-        return _moved(context, call)
+        if result.dtype in WHOLE_TYPES:
+            check_whole_numbers(context, [], result)
+        return _moved(context, call, result.dtype)
     name = call.name.replace("bitwise", "logical") if result.dtype == torch.bool else call.name
-    if name not in ELEMENTWISE and name not in LAYERS:
+    if name not in ELEMENTWISE and name not in LAYERS and name not in _ADDING_AT:
         raise NoExactForm
-    arguments = [
-        Symbol(context, value) if isinstance(value, Tensor) else value
-        for key, value in call.arguments.items()
-        if key not in call.outs and key != "dtype"
-    ]
-    if name in LAYERS:
-        return LAYERS[name](*arguments).names.reshape(result.shape)
-    symbol = ELEMENTWISE[name](*arguments)
-    if result.dtype == torch.bool and name == "add":
-        symbol = symbol.differs(0)
-    names = (
-        symbol.names
-        if symbol.shape == result.shape
-        else np.broadcast_to(symbol.names, result.shape)
-    )
+    given = [value for key, value in call.arguments.items() if key not in (*call.outs, "dtype")]
+    is_whole, first = result.dtype in WHOLE_TYPES, len(context.tape.entries)
+    check_operands(context, name, given, result, has_out=bool(call.outs))
+    if name in _ADDING_AT:
+        names = _added_at(context, call)
+    elif name in LAYERS:
+        names = _of_layer(context, name, given, result)
+    else:
+        names = _of_formula(context, name, given, result)
+    if is_whole:
+        context.limits.demand_whole_since(context.tape, first)
+    symbol = Symbol(context, names)
+    if result.dtype == torch.bool and name in _LEAVING_TRUTH:
+        return symbol.differs(0).names
+    # A whole number has no −0, which a later division would turn into −∞.
+    return (symbol + 0).names if is_whole and name in _SIGNING_ZERO else names
+
+
+def _of_layer(context: Context, name: str, given: list[Any], result: Tensor) -> np.ndarray:
+    if not all(tensor.numel() for tensor in _tensors_among(given)):
+        raise NoExactForm("on an empty tensor")
+    arguments = _as_symbols(context, given)
+    if name in _CONVERTING_FIRST:
+        arguments[0] = converted(context, given[0], result.dtype)
+    if not arguments[0].shape:
+        arguments[0] = arguments[0].named(arguments[0].names.reshape(1))
+    if result.dtype in WHOLE_TYPES and name in PRODUCTS:
+        # It changes no value, and tells `ranges` to sum in integers, where nothing rounds.
+        arguments = [x.apply("trunc") if _varies(x) else x for x in arguments]
+    return LAYERS[name](*arguments).names.reshape(result.shape)
+
+
+def _of_formula(context: Context, name: str, given: list[Any], result: Tensor) -> np.ndarray:
+    formulas = ON_WHOLE_NUMBERS if result.dtype in WHOLE_TYPES else {}
+    symbol = formulas.get(name, ELEMENTWISE[name])(*_as_symbols(context, given))
+    names = symbol.names
+    if names.shape != result.shape:
+        names = np.broadcast_to(names, result.shape)
     context.tape.observe(names, result)
     return names
 
 
-def _check_type(dtype: torch.dtype) -> None:
-    if dtype not in (torch.float32, torch.bool, *_WHOLE_TYPES):
-        raise NoExactForm(f"in {str(dtype).removeprefix('torch.')}, where the graph has float32")
+def _as_symbols(context: Context, values: list[Any]) -> list[Any]:
+    return [Symbol(context, value) if isinstance(value, Tensor) else value for value in values]
 
 
-def _converted(symbol: Symbol, given: torch.dtype, wanted: torch.dtype) -> Symbol:
-    if given in (wanted, torch.bool):
-        return symbol
-    _check_type(wanted)
-    if wanted == torch.bool:
-        return symbol.differs(0)
-    return symbol.apply("trunc") if given.is_floating_point and wanted in _WHOLE_TYPES else symbol
+def _varies(value: Any) -> bool:
+    return isinstance(value, Symbol) and value.varies
 
 
-def _moved(context: Context, call: Call) -> np.ndarray:
+def _moved(context: Context, call: Call, dtype: torch.dtype) -> np.ndarray:
     """Run the operation itself, on names."""
     steering = (value for key, value in call.arguments.items() if key not in _MOVED_ARGUMENTS)
     if call.arguments.get("accumulate") or call.outs:
@@ -124,8 +153,8 @@ def _moved(context: Context, call: Call) -> np.ndarray:
         if key not in _MOVED_ARGUMENTS:
             return value.cpu() if isinstance(value, Tensor) else value
         if isinstance(value, Tensor):
-            return torch.from_numpy(np.array(context.names_of(value)))
-        return int(constant(value))
+            return torch.from_numpy(np.array(converted(context, value, dtype).names))
+        return int(constant(torch.tensor(value, dtype=torch.float64).to(dtype).item()))
 
     return call.func(**{key: as_names(key, value) for key, value in call.arguments.items()}).numpy()
 
@@ -137,6 +166,8 @@ def _added_at(context: Context, call: Call) -> np.ndarray:
         raise NoExactForm("at positions that depend on its input")
     if target.dtype == torch.bool:
         raise NoExactForm("on truth values")
+    if not target.ndim or not index.numel():
+        raise NoExactForm("on a single number, or at no position")
     terms = context.names_of(call.arguments[_ADDING_AT[call.name]])
     positions, index = torch.arange(target.numel()).view(target.shape), index.cpu()
     if call.name == "index_add":
@@ -168,6 +199,8 @@ def _masked_assignment(context: Context, call: Call) -> np.ndarray:
         target, (mask, *others), value = (call.arguments[k] for k in ("self", "indices", "values"))
         if not others and mask.dtype == torch.bool and value.numel() == 1:
             flags = context.names_of(mask).reshape(*mask.shape, *[1] * (target.ndim - mask.ndim))
+            if target.dtype in WHOLE_TYPES:
+                check_whole_numbers(context, [value], target)
             chosen = Symbol(context, context.names_of(value).reshape(()))
             return Symbol(context, flags).where(chosen, Symbol(context, target)).names
     raise NoExactForm("at positions that depend on its input")

@@ -23,9 +23,7 @@ def constant(values: Any) -> np.ndarray:
     if not (isinstance(values, np.ndarray) and values.dtype == np.float32):
         with np.errstate(over="ignore"):  # A larger number becomes infinite, as in torch.
             values = np.asarray(values, np.float32)
-    # Zero has one name. Noise that is multiplied by zero, as in Rockpool, has random signs.
-    bits = np.where(values == 0, np.uint32(0), values.view(np.uint32))
-    return np.asarray(np.subtract(bits, 2**ENTRY_SHIFT, dtype=np.int64))
+    return np.asarray(np.subtract(values.view(np.uint32), 2**ENTRY_SHIFT, dtype=np.int64))
 
 
 def constant_values(names: np.ndarray) -> np.ndarray:
@@ -36,4 +34,11 @@ def is_constant(names: np.ndarray) -> bool:
     return not names.size or bool(names.max() < 0)
 
 
-ZERO = constant(0)
+def as_term(names: np.ndarray) -> np.ndarray:
+    """Noise that is multiplied by zero, as in Rockpool, has random signs. To add it is to add 0."""
+    return (
+        np.where(names == _MINUS_ZERO, ZERO, names) if names.size and names.flat[0] < 0 else names
+    )
+
+
+ZERO, _MINUS_ZERO = constant(0), constant(-0.0)

@@ -38,7 +38,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.tape, self.shadows = tape, Shadows()
         self.refusal: str | None = None
-        self._context = Context(tape, Sums(tape), self.shadows.names, self.shadows.varies)
+        self.context = Context(tape, Sums(tape), self.shadows.names, self.shadows.varies)
         self._opaque_reasons: list[str] = []
         self._outermost: FrameType | None = None
 
@@ -116,7 +116,7 @@ class Recorder(TorchDispatchMode):
         names, how = None, ""
         if tensors and newest < OPAQUE:
             try:
-                names = lowering.result_names(self._context, call, tensors[0])
+                names = lowering.result_names(self.context, call, tensors[0])
             except NoExactForm as error:
                 how = f" {error}".rstrip()
         if names is not None:

@@ -1,13 +1,14 @@
 """A tensor of names with arithmetic, so that torch's operations can be written as formulas."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ssc_geometry.graph.capture.names import constant, is_constant
+from ssc_geometry.graph.capture.limits import Limits
+from ssc_geometry.graph.capture.names import ENTRY_SHIFT, as_term, constant, is_constant
 from ssc_geometry.graph.capture.reductions import reduce_last_axis
 from ssc_geometry.graph.capture.sums import Sums
 from ssc_geometry.graph.capture.tape import Tape
@@ -23,6 +24,7 @@ class Context:
     sums: Sums
     names_of: Callable[[Tensor], np.ndarray]
     varies: Callable[[Tensor], bool]  # Whether a tensor depends on the input.
+    limits: Limits = field(default_factory=Limits)
 
 
 def _binary(operation: str, reflected: bool = False) -> Callable[["Symbol", Any], "Symbol"]:
@@ -65,8 +67,20 @@ class Symbol:
 
     def apply(self, operation: str, *arguments: Any) -> "Symbol":
         """An elementwise operation on symbols and numbers; without arguments, on this symbol."""
-        names = (x.names if isinstance(x, Symbol) else constant(x) for x in arguments or [self])
+        names = [x.names if isinstance(x, Symbol) else constant(x) for x in arguments or [self]]
+        if operation in ("add", "sub"):
+            return self.named(self._sum(operation, *map(as_term, names)))
         return self.named(self.context.tape.elementwise(operation, *names))
+
+    def _sum(self, operation: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The tape records nothing for a term that is taken away again, so that must be finite."""
+        tape = self.context.tape
+        next_name = len(tape.entries) << ENTRY_SHIFT
+        result = tape.elementwise(operation, first, second)
+        if result.min(initial=next_name) < next_name:
+            cut_short = np.broadcast_to(first, result.shape)[result < next_name]
+            self.context.limits.demand_finite(cut_short)
+        return result
 
     def where(self, chosen: Any, otherwise: Any) -> "Symbol":
         return self.apply("where", self, chosen, otherwise)

@@ -14,11 +14,23 @@ from ssc_geometry.errors import InputError
 
 PARTIAL = ".partial"
 LOCK = ".lock"
+_BYTES_THAT_TELL_TEXT = 8000  # As in git.
 
 
 def sha256_file(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def committed_bytes(path: Path) -> bytes:
+    """A file of the project as git holds it. A checkout may have ended lines of text with CRLF."""
+    content = path.read_bytes()
+    is_text = b"\0" not in content[:_BYTES_THAT_TELL_TEXT]
+    return content.replace(b"\r\n", b"\n") if is_text else content
+
+
+def committed_sha256(path: Path) -> str:
+    return hashlib.sha256(committed_bytes(path)).hexdigest()
 
 
 @contextmanager
@@ -36,9 +48,13 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def json_bytes(content: Any) -> bytes:
+    return (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode()
+
+
 def write_json(path: Path, content: Any) -> None:
     with atomic(path) as partial:
-        partial.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8")
+        partial.write_bytes(json_bytes(content))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Progress bars and notes, drawn by rich."""
 
+import io
 import sys
 import time
 from collections.abc import Iterator
@@ -20,8 +21,15 @@ class _Rate(bars.ProgressColumn):
         return Text(f"{speed:,.{0 if speed >= 10 else 2}f}/s" if speed else "")
 
 
+def escape_what_cannot_be_printed() -> None:
+    """Redirected output on Windows has an encoding that lacks most letters, such as ρ."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # As Python does for standard error.
+
+
 class Terminal(Progress):
     def __init__(self, quiet: bool = False) -> None:
+        escape_what_cannot_be_printed()
         # Class names and paths are the user's text, never markup.
         self.console = Console(markup=False, highlight=False, emoji=False, quiet=quiet)
         self._stdout = sys.stdout

@@ -21,7 +21,10 @@ Measures = dict[str, dict[str, np.ndarray]]
 
 def measures_of(models: Mapping[str, Sequence[Findings]]) -> Measures:
     """A model has a measure if all of its studies have it, on the sources that all of them have."""
-    by_model = {name: [_by_source(study) for study in studies] for name, studies in models.items()}
+    draws = fewest_draws(models)
+    by_model = {
+        name: [_by_source(study, draws) for study in studies] for name, studies in models.items()
+    }
     names = dict.fromkeys(key for studies in by_model.values() for key in studies[0])
     measures = {}
     for measure in sorted(names, key=jitter_of):
@@ -39,12 +42,18 @@ def measures_of(models: Mapping[str, Sequence[Findings]]) -> Measures:
     return measures
 
 
+def fewest_draws(models: Mapping[str, Sequence[Findings]]) -> int:
+    """A study's first draws of jitter are those of a study with no more, so all are cut to this."""
+    studies = [one.study for own in models.values() for one in own if one.study.has("jitter")]
+    return min((study.table("jitter", ["draw"])["draw"].nunique() for study in studies), default=0)
+
+
 def jitter_of(measure: str) -> float:
     """In milliseconds; -1 for the other measures, which come first."""
     return float(measure.removeprefix(JITTER)) if measure.startswith(JITTER) else -1
 
 
-def _by_source(findings: Findings) -> dict[str, pd.Series]:
+def _by_source(findings: Findings, most_draws: int) -> dict[str, pd.Series]:
     study, rows = findings.study, findings.standings.set_index("source_index")
     values = {"clean_accuracy": rows["clean_correct"]}
     if findings.robustness.constant:
@@ -57,7 +66,8 @@ def _by_source(findings: Findings) -> dict[str, pd.Series]:
         values["moves_lower"] = attacks["lower"].astype(float).fillna(np.inf)
         values["moves_upper"] = attacks["upper"].astype(float).fillna(np.inf)
     if study.has("jitter"):
-        draws = study.table("jitter", ["source_index", "jitter_ms", "prediction"])
+        draws = study.table("jitter", ["source_index", "jitter_ms", "draw", "prediction"])
+        draws = draws[draws["draw"] < most_draws]
         right = draws["prediction"] == draws["source_index"].map(rows["label"])
         for level, chosen in right.groupby(draws["jitter_ms"]):
             values[f"{JITTER}{level:g}"] = chosen.groupby(draws["source_index"]).mean()
@@ -100,20 +110,26 @@ def estimates(measures: Measures) -> pd.DataFrame:
 
 
 def differences(measures: Measures, baseline: str) -> pd.DataFrame:
-    """Each other model minus the baseline. The same resampled sources serve both."""
+    """Each other model minus the baseline. Both have the same sources, which pairs them."""
     rows = []
     for measure, models in measures.items():
         if baseline not in models:
             continue
-        sources, base = models[baseline].shape[1], _resampled(measure, models[baseline])
+        sources = models[baseline].shape[1]
         for model in [name for name in models if name != baseline]:
             own, other = (of_each_study(measure, models[n]).mean() for n in (model, baseline))
             if np.isfinite([own, other]).all():
-                with np.errstate(invalid="ignore"):  # A resampled median can be unbounded in both.
-                    interval = _interval(_resampled(measure, models[model]) - base, sources)
+                interval = _paired_interval(measure, models[model], models[baseline])
                 rows.append((model, baseline, measure, sources, own - other, *interval))
     columns = ["model", "baseline", "measure", "sources", "difference", "low", "high"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def _paired_interval(measure: str, own: np.ndarray, other: np.ndarray) -> Interval:
+    if measure not in MOVES:
+        return statistics.paired_interval(own.mean(axis=0) - other.mean(axis=0))
+    with np.errstate(invalid="ignore"):  # A resampled median can be unbounded in both.
+        return _interval(_resampled(measure, own) - _resampled(measure, other), own.shape[1])
 
 
 def _resampled(measure: str, values: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ _COLUMNS = ["source_index", "label", "clean_correct", "candidates", *RATES]
 class Comparison:
     sources: pd.DataFrame  # A row for each source; the models' columns end in _a and _b.
     models: pd.DataFrame  # A row for each measure; the columns are a and b.
-    cohorts: pd.DataFrame  # By cohort and rate: the mean of B minus A, with both intervals.
+    cohorts: pd.DataFrame  # By cohort and rate: the mean of B minus A, with its intervals.
 
 
 def from_census(sources: pd.DataFrame) -> pd.DataFrame:
@@ -66,6 +66,7 @@ def _cohorts(rows: pd.DataFrame) -> pd.DataFrame:
         for rate, difference, means in zip(RATES, differences, replicates, strict=True):
             low, high = statistics.central_interval(means)
             plain = statistics.bootstrap_interval(difference, _SEED + 1, _REPETITIONS)
+            by_signs = statistics.paired_interval(difference, statistics.typical_size(difference))
             results.append(
                 {
                     "cohort": name,
@@ -78,6 +79,8 @@ def _cohorts(rows: pd.DataFrame) -> pd.DataFrame:
                     "high": high,
                     "unstratified_low": plain[0],
                     "unstratified_high": plain[1],
+                    "paired_low": by_signs[0],
+                    "paired_high": by_signs[1],
                 }
             )
     return pd.DataFrame(results).set_index(["cohort", "rate"])

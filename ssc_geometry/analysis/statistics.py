@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import factorial, nan
 
 import numpy as np
-from scipy.special import betaincinv  # scipy.stats would add seconds to every start.
+from scipy.special import betainc, betaincinv  # scipy.stats would add seconds to every start.
 
 REPETITIONS = 10_000
 # With fewer sources even a unanimous sign has a two-sided p above 0.05, and a bootstrap interval is
@@ -13,6 +13,8 @@ REPETITIONS = 10_000
 FEWEST_SOURCES = 6
 _FEWEST_ORDERS = 20
 _BLOCK = 1 << 20
+_QUANTILES = (np.arange(2000) + 0.5) / 2000
+_HALVINGS = 40
 
 Interval = tuple[float, float]
 NO_INTERVAL: Interval = (nan, nan)
@@ -96,6 +98,48 @@ def binomial_interval(hits: float, trials: int) -> Interval:
     low = betaincinv(hits, trials - hits + 1, 0.025) if hits else 0
     high = betaincinv(hits + 1, trials - hits, 0.975) if hits < trials else 1
     return float(low), float(high)
+
+
+def paired_interval(differences: np.ndarray, unit: float = 1) -> Interval:
+    """The 95 % interval of the mean difference between paired outcomes, after Fay and Lumbard.
+
+    It excludes 0 exactly when McNemar's exact test rejects. A difference of `unit` counts as one
+    discordant pair, and a smaller one, as in a share of seeds or draws, as that part of a pair.
+    """
+    if not len(differences):
+        return NO_INTERVAL
+    gains, losses = (float(np.maximum(sign * differences, 0).sum()) / unit for sign in (1, -1))
+    pairs = len(differences)
+    return unit * _paired_bound(gains, losses, pairs), -unit * _paired_bound(losses, gains, pairs)
+
+
+def _paired_bound(gains: float, losses: float, pairs: int) -> float:
+    """The lower bound on θ(2β − 1): θ is the share of discordant pairs, β that of gains in them.
+
+    Each has the beta distribution that gives its Clopper–Pearson bounds.
+    """
+    discordant = min(gains + losses, pairs)
+    is_positive = gains > 0 and betainc(gains, losses + 1, 0.5) < 0.025  # McNemar's, one-sided.
+    if is_positive:  # The bound is then least where few pairs are discordant.
+        theta = betaincinv(discordant, pairs - discordant + 1, _QUANTILES)
+    elif discordant < pairs:
+        theta = betaincinv(discordant + 1, pairs - discordant, _QUANTILES)
+    else:
+        theta = np.ones(1)
+    if not gains:
+        return -binomial_interval(discordant, pairs)[1]
+    low, high = (0.0, 1.0) if is_positive else (-1.0, 0.0)
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        below = betainc(gains, losses + 1, np.clip((1 + middle / theta) / 2, 0, 1)).mean()
+        low, high = (middle, high) if below < 0.025 else (low, middle)
+    return (low + high) / 2
+
+
+def typical_size(differences: np.ndarray) -> float:
+    """The `unit` at which discordant pairs have the mean and variance of these differences."""
+    total = np.abs(differences).sum()
+    return float(differences @ differences / total) if total else 1
 
 
 def sign_flip(contrasts: np.ndarray, seed: int) -> Contrast:

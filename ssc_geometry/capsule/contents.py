@@ -38,7 +38,7 @@ PARTS = (
         "code",
         (
             *(f"{folder}/**/*" for folder in ("ssc_geometry", "tests", "benchmarks", "examples")),
-            *("docker/*", "requirements/*", ".ci/*", ".dockerignore"),
+            *("docker/*", "requirements/*", ".ci/*", ".dockerignore", ".gitattributes"),
             *("Dockerfile", "Makefile", "pyproject.toml"),
         ),
         "MIT",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ssc_geometry.capsule.contents import Part, files_by_part
 from ssc_geometry.errors import CheckError, InputError
-from ssc_geometry.files import atomic, sha256_file
+from ssc_geometry.files import atomic, committed_sha256
 
 
 def manifest_name(part: Part) -> str:
@@ -20,7 +20,7 @@ def renew_manifests(root: Path) -> None:
     for part, names in _parts(root).items():
         with atomic(root / manifest_name(part)) as partial:
             partial.write_bytes(
-                listing((name, sha256_file(root / name)) for name in names).encode()
+                listing((name, committed_sha256(root / name)) for name in names).encode()
             )
 
 
@@ -54,5 +54,5 @@ def _faults(root: Path, part: Part, names: list[str]) -> Iterator[str]:
             yield f"{name} is missing."
         elif name not in bound:
             yield f"{name} is not in {manifest_name(part)}."
-        elif (found := sha256_file(root / name)) != bound[name]:
+        elif (found := committed_sha256(root / name)) != bound[name]:
             yield f"{name} has the hash {found}; the manifest has {bound[name]}."

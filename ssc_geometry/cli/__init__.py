@@ -66,8 +66,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
-    from ssc_geometry.terminal import Terminal
+    from ssc_geometry.terminal import Terminal, escape_what_cannot_be_printed
 
+    escape_what_cannot_be_printed()  # Before --help is printed.
     parser = argparse.ArgumentParser(
         "ssc-geometry", description="Complete local audits of spiking classifiers."
     )

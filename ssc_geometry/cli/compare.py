@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ssc_geometry.cli import arguments
 from ssc_geometry.errors import InputError
+from ssc_geometry.records.sharing import short_names
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.blocks import print_blocks
 from ssc_geometry.report.comparison import write_comparison
@@ -50,7 +51,8 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
 
 def _models(folders: list[Path], named: list[list[str]]) -> dict[str, list[str]]:
     """A folder without a name is a model of its own."""
-    groups = [[str(folder), str(folder)] for folder in folders] + named
+    unnamed = zip(short_names(folders), folders, strict=True)
+    groups = [[name, str(folder)] for name, folder in unnamed] + named
     if len(folders) < 2 and not named:
         raise InputError("Name two studies or more, or give --model NAME DIR... for each model.")
     models = {name: studies for name, *studies in groups}

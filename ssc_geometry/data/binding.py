@@ -10,7 +10,10 @@ from ssc_geometry.resources import BUNDLED
 
 @dataclass
 class Binding:
-    """A model or a data file: its hash, and where it lay, as a hint for finding it again."""
+    """A model or a data file: its hash, and where it lay, as a hint for finding it again.
+
+    A stored manifest leaves out the folder; see `records/sharing.py`.
+    """
 
     name: str
     sha256: str | None

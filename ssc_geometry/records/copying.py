@@ -29,14 +29,10 @@ def copy_study(study: Study, out: Path) -> Study:
             if kept.is_file() and not copy.exists():
                 with atomic(copy) as partial:
                     shutil.copyfile(kept, partial)
-        copy_attachments(study, writer)
+        for name in study.manifest.attachments:
+            writer.attach(name, (study.folder / name).read_bytes())
         writer.save()
         return writer.study
-
-
-def copy_attachments(study: Study, writer: StudyWriter) -> None:
-    for name in study.manifest.attachments:
-        writer.attach(name, (study.folder / name).read_bytes())
 
 
 def keep_checkpoint(writer: StudyWriter, checkpoint: Path) -> None:

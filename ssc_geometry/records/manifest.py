@@ -12,8 +12,9 @@ from typing import Any, Self
 from ssc_geometry import __version__
 from ssc_geometry.data.binding import Binding
 from ssc_geometry.errors import InputError
-from ssc_geometry.files import sha256_file, write_json
+from ssc_geometry.files import committed_sha256, write_json
 from ssc_geometry.records.schemas import FORMAT_VERSION
+from ssc_geometry.records.sharing import shareable_binding, shareable_options, without_folders
 from ssc_geometry.records.sparse import SPARSE_INPUTS
 
 MANIFEST = "manifest.json"
@@ -73,8 +74,17 @@ class Manifest:
         )
 
     def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, self.shareable())
+
+    def shareable(self) -> dict[str, Any]:
+        """As it is stored: with no folder of this machine, though it may have been read with."""
         version = FORMAT_VERSION if SPARSE_INPUTS in self.tables else 1  # The oldest that holds it.
-        write_json(folder / MANIFEST, {"format_version": version, **asdict(self)})
+        content = {"format_version": version, **asdict(self)}
+        for key in ("checkpoint", "data"):
+            content[key] = shareable_binding(content[key])
+        for key in ("notes", "details"):
+            content[key] = without_folders(content[key])
+        return content | {"options": shareable_options(content["options"])}
 
     @property
     def weights(self) -> Binding | None:
@@ -123,7 +133,7 @@ class Manifest:
             "model": self.checkpoint and self.checkpoint.sha256,
             "data": self.data and self.data.sha256,
             "boundaries": self.boundaries,
-            **json.loads(json.dumps(self.options)),
+            **json.loads(json.dumps(shareable_options(self.options))),
         }
 
 
@@ -131,7 +141,7 @@ def code_sha256() -> str:
     """One hash over the package's source files."""
     package = Path(__file__).parents[1]
     names = sorted(path.relative_to(package).as_posix() for path in package.rglob("*.py"))
-    listing = "".join(f"{sha256_file(package / name)}  {name}\n" for name in names)
+    listing = "".join(f"{committed_sha256(package / name)}  {name}\n" for name in names)
     return hashlib.sha256(listing.encode()).hexdigest()
 
 

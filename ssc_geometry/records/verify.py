@@ -9,8 +9,10 @@ from ssc_geometry.data.binding import Binding
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.files import sha256_file
 from ssc_geometry.records.hashing import canonical_sha256
-from ssc_geometry.records.manifest import TableEntry, code_sha256
+from ssc_geometry.records.manifest import Manifest, TableEntry
 from ssc_geometry.records.parts import pieces
+from ssc_geometry.records.places import known_places
+from ssc_geometry.records.sharing import ELIDED
 from ssc_geometry.records.study import Study
 from ssc_geometry.resources import BUNDLED
 
@@ -63,32 +65,45 @@ def verify_study(
             )
         elif binding:
             facts.append(f"{role}: not checked; {binding.name} was not given as a file.")
-    if len(versions := manifest.code_versions) > 1:
-        facts.append(f"Code: {len(versions)} versions of it wrote these records.")
-    if manifest.code_sha256 == code_sha256():
-        facts.append("Code: unchanged since the study began.")
-    else:
-        facts.append("Code: changed since the study began. `replay` shows whether that matters.")
-    return facts
+    return [*facts, _origin(manifest)]
+
+
+def _origin(manifest: Manifest) -> str:
+    """A fact about the past: records stay valid whichever release reads them."""
+    release = f"ssc-geometry {manifest.runtime.get('ssc_geometry', '')}".strip()
+    versions = manifest.code_versions
+    hashes = ", ".join(f"{digest:.12}" for digest in versions)
+    code = f"{len(versions)} versions of the code" if len(versions) > 1 else "code"
+    verb = "Imported" if "archive" in manifest.details else "Made"
+    return f"{verb} by: {release} ({code}: {hashes})."
 
 
 def locate(study: Study, binding: Binding, given: Path | None = None) -> Path | None:
-    """Find a bound file by its hash: given, in the study, bundled, or where it lay.
+    """Find a bound file by its hash: given, where it lay, bundled, or in or near the study.
 
     Raises CheckError when the given file, or the one where it lay, has other contents.
     """
     if given and not given.is_file():
         raise InputError(f"{given} does not exist.")
-    named = given or study.folder / (binding.path or binding.name)  # An absolute path wins.
-    places = [named] if given else [named, study.folder / binding.name, BUNDLED / binding.name]
-    hashes = {path: sha256_file(path) for path in places if path.is_file()}
-    found = next((path for path, digest in hashes.items() if digest == binding.sha256), None)
-    if found is None and named in hashes:
+    named = [given] if given else _where_it_lay(study, binding)
+    folders = [] if given else [study.folder, BUNDLED, Path(), study.folder.resolve().parent]
+    hashes = {}
+    for path in filter(Path.is_file, [*named, *(folder / binding.name for folder in folders)]):
+        hashes[path] = sha256_file(path)
+        if hashes[path] == binding.sha256:
+            return path
+    if altered := [path for path in named if path in hashes]:
         raise CheckError(
-            f"{named} is not the file that made {study.folder}: "
-            f"its hash is {hashes[named]}, and the manifest has {binding.sha256}."
+            f"{altered[0]} is not the file that made {study.folder}: "
+            f"its hash is {hashes[altered[0]]}, and the manifest has {binding.sha256}."
         )
-    return found
+    return None
+
+
+def _where_it_lay(study: Study, binding: Binding) -> list[Path]:
+    if binding.sha256 and binding.path == ELIDED + binding.name:
+        return known_places(binding.sha256)
+    return [study.folder / (binding.path or binding.name)]  # An older study's absolute path wins.
 
 
 def find_bound_file(study: Study, binding: Binding | None, given: Path | None, flag: str) -> Path:

@@ -124,7 +124,7 @@ def not_run(study: Study, stage: str, what: str = "This stage was not run.") -> 
 def command(study: Study, stage: str, *options: str) -> str:
     if study.manifest.subject_kind == OWN_MODEL and stage != "replicas":
         options = ("--model", "MODULE:FACTORY", *options)
-    return shlex.join(["ssc-geometry", stage, str(study.folder), *options])
+    return shlex.join(["ssc-geometry", stage, "DIR", *options])  # A page may be shared.
 
 
 def print_blocks(blocks: list[Block], console: Console) -> None:

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from ssc_geometry.analysis import paired
+from ssc_geometry.analysis import paired, statistics
 from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.analysis.robustness import Standing
 from ssc_geometry.errors import InputError
+from ssc_geometry.records.sharing import short_names
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
 from ssc_geometry.report import page
@@ -34,22 +36,43 @@ def check_same_sources(one: Findings, other: Findings) -> None:
 
 def _notes(a: Study, b: Study) -> list[str]:
     notes = []
-    for letter, study in [("A", a), ("B", b)]:
+    for letter, study, name in zip("AB", (a, b), short_names([a.folder, b.folder]), strict=True):
         model = study.manifest.checkpoint.name if study.manifest.checkpoint else "a model"
         notes.append(
-            f"{letter} is {study.folder}: {model} under the {study.manifest.contract} contract, "
+            f"{letter} is {name}: {model} under the {study.manifest.contract} contract, "
             f"tested by {move_words(study)}."
         )
-    if all(study.has("sources", "input_array_sha256") for study in (a, b)):
-        first, second = (
-            s.sources.sort_values("source_index")["input_array_sha256"] for s in (a, b)
-        )
-        if differing := int((first.to_numpy() != second.to_numpy()).sum()):
-            notes.append(
-                f"The inputs of {differing:,} sources differ between the studies. The pairing "
-                "holds only if they are the same utterances, binned in another way."
-            )
     return notes
+
+
+def other_inputs(a: Findings, b: Findings) -> list[int]:
+    """The sources whose counts differ between two studies."""
+    if not all("input_array_sha256" in findings.standings for findings in (a, b)):
+        return []
+    rows = a.standings.merge(b.standings, on="source_index")
+    return list(rows["source_index"][rows["input_array_sha256_x"] != rows["input_array_sha256_y"]])
+
+
+def _demand_same_file(a: Study, b: Study, source: int) -> None:
+    """Other counts are the same recordings only if they were binned from one file."""
+    ours, theirs = a.manifest.data, b.manifest.data
+    if not (ours and theirs and ours.sha256 == theirs.sha256):
+        raise InputError(
+            f"{a.folder} and {b.folder} are of different inputs: the counts of source {source} "
+            "differ. Audit both on the same counts, or to compare two binnings, on one event file."
+        )
+
+
+def _robust_accuracies(a: Findings, b: Findings) -> str:
+    first, second = (
+        (f.standings.set_index("source_index")["standing"] == Standing.ROBUST).astype(float)
+        for f in (a, b)
+    )
+    low, high = statistics.paired_interval((second - first).to_numpy())
+    return (
+        f"Robust accuracy is {first.mean():.1%} in A and {second.mean():.1%} in B. The 95% "
+        f"interval of B minus A is {100 * low:+.1f} to {100 * high:+.1f} points."
+    )
 
 
 def write_comparison(a: Study, b: Study, out: Path) -> tuple[Path, Section]:
@@ -58,14 +81,14 @@ def write_comparison(a: Study, b: Study, out: Path) -> tuple[Path, Section]:
         verify_records(study, unfinished_ok=True)
     first, second = Findings(a), Findings(b)
     check_same_sources(first, second)
+    notes = _notes(a, b)
+    if rebinned := other_inputs(first, second):
+        _demand_same_file(a, b, rebinned[0])
+        notes.append("The two studies bin the same recordings in different ways.")
     comparison = paired.compare(paired.from_census(a.sources), paired.from_census(b.sources))
     models = measures_table("models", "The two models", comparison.models)
     section = Section("comparison", "Paired analysis", [models, *comparison_blocks(comparison)])
-    folder, notes = out / "compare", _notes(a, b)
-    lead = (
-        f"Robust accuracy is {first.robustness.robust_accuracy:.1%} in A and "
-        f"{second.robustness.robust_accuracy:.1%} in B."
-    )
+    folder, lead = out / "compare", _robust_accuracies(first, second)
     conclusion = Conclusion(verdict(comparison), [], lead)
     page.remove_stale(folder, page.write_files(section, folder))
     title = "Two models on the same sources"

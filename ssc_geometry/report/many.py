@@ -1,6 +1,6 @@
 """`compare`: several models, each with its seeds or checkpoints, as one table and one figure."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from os import PathLike
@@ -14,7 +14,7 @@ from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
 from ssc_geometry.report import page
 from ssc_geometry.report.blocks import Section
-from ssc_geometry.report.comparison import check_same_sources
+from ssc_geometry.report.comparison import check_same_sources, other_inputs
 from ssc_geometry.report.conclusion import move_words
 from ssc_geometry.report.sections import models as sections
 
@@ -49,7 +49,8 @@ def compare(
     first, *others = every
     for other in others:
         _demand_comparable(first, other)
-    _demand_same_jitter([findings.study for findings in every if findings.study.has("jitter")])
+    _demand_same_jitter(_compared(opened, "jitter"))
+    _demand_same_attack(_compared(opened, "attacks"))
 
     measures = many.measures_of(opened)
     table, differences = many.estimates(measures), many.differences(measures, next(iter(opened)))
@@ -85,18 +86,39 @@ def _open(name: str, folders: Folder | Iterable[Folder]) -> list[Findings]:
 def _demand_comparable(a: Findings, b: Findings) -> None:
     check_same_sources(a, b)
     both = f"{a.study.folder} and {b.study.folder}"
-    if all("input_array_sha256" in findings.standings for findings in (a, b)):
-        rows = a.standings.merge(b.standings, on="source_index")
-        if len(other := rows[rows["input_array_sha256_x"] != rows["input_array_sha256_y"]]):
-            raise InputError(
-                f"{both} are of different inputs: the counts of source "
-                f"{other['source_index'].iloc[0]} differ. Audit all on the same data and bins."
-            )
+    if other := other_inputs(a, b):
+        raise InputError(
+            f"{both} are of different inputs: the counts of source {other[0]} differ. Audit all "
+            "on the same data and bins."
+        )
     for key in _DECIDE_THE_MOVES:
         if a.study.manifest.options.get(key) != b.study.manifest.options.get(key):
             raise InputError(
                 f"{both} tried different moves: they differ in the option {key}. Audit all with "
                 "the same neighborhood."
+            )
+
+
+def _compared(models: Mapping[str, Sequence[Findings]], table: str) -> list[Study]:
+    """The studies of the models that have this table in all of theirs."""
+    by_model = [[findings.study for findings in own] for own in models.values()]
+    return [study for own in by_model if all(one.has(table) for one in own) for study in own]
+
+
+def _demand_same_attack(studies: list[Study]) -> None:
+    """A weaker attack makes a model look more robust. No part of a search is a smaller search."""
+    for a, b in pairwise(studies):
+        ours, theirs = (study.manifest.tables["attacks"].attributes for study in (a, b))
+        if unequal := [
+            f"{key} is {ours.get(key)} in one and {theirs.get(key)} in the other"
+            for key in ours | theirs
+            if key != "seed" and ours.get(key) != theirs.get(key)
+        ]:
+            raise InputError(
+                f"The attacks of {a.folder} and {b.folder} cannot be compared: "
+                f"{'; '.join(unequal)}. Give all the same max_moves and attack_budget, whose "
+                "default depends on the engine and the model. `ssc-geometry attack DIR --out COPY "
+                "--max-moves N --attack-budget N` attacks a study again."
             )
 
 

@@ -81,11 +81,11 @@ def write_files(section: Section, folder: Path, figure_prefix: str = "") -> set[
 def remove_stale(folder: Path, written: set[str]) -> None:
     """Remove what an earlier run wrote from records that are no longer there."""
     listing = folder / ".written"
-    earlier = set(listing.read_text().split()) if listing.is_file() else set()
+    earlier = set(listing.read_text("utf-8").split()) if listing.is_file() else set()
     for path in folder.iterdir():
         if path.stem in earlier - written and path.suffix[1:] in _FILES:
             path.unlink()
-    listing.write_text("\n".join(sorted(written)))
+    listing.write_text("\n".join(sorted(written)), "utf-8")
 
 
 def write_page(

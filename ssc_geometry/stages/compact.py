@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.progress import Progress
-from ssc_geometry.records.copying import copy_attachments
 from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
@@ -17,6 +17,7 @@ from ssc_geometry.records.writer import write_study
 from ssc_geometry.resources import BUNDLED_STUDY
 from ssc_geometry.stages.recorded import MOVE_COLUMNS
 from ssc_geometry.stages.replay import COMPLETE
+from ssc_geometry.subjects.exact_form import GRAPH_FILE
 
 NOT_REPRODUCED = "NOT reproduced"
 _LEFT_OUT = ("traces", "rankings", "gradients", "replay-exact")
@@ -24,20 +25,29 @@ _OUTCOME = ["source_index", "candidate_index", "transition_code"]
 _SOURCES_A_PART = 25
 
 
-def write_compact(study: Study, out: Path, progress: Progress) -> Study:
+def write_compact(study: Study, out: Path, progress: Progress, with_weights: bool = False) -> Study:
     verify_records(study)
-    full = study.manifest
+    full, details = study.manifest, dict(study.manifest.details)
+    attached = [
+        name for name in details.pop("attachments", {}) if with_weights or name != GRAPH_FILE
+    ]
+    if not with_weights and (out / GRAPH_FILE).exists():
+        raise InputError(
+            f"{out} already holds a model's weights, in {GRAPH_FILE}. Choose another folder, or "
+            "give --with-weights."
+        )
     note = "This is a study's compact form: it has no traces or rankings, and few scores."
     manifest = replace(
         full,
         options=full.options | {"compact": True},
         notes=[*full.notes, note],
-        details=full.details | {"full_tables": study.record_hashes()},
+        details=details | {"full_tables": study.record_hashes()},
         tables={},
     )
     names = [name for name in full.tables if not name.startswith(_LEFT_OUT)]
     with write_study(out, manifest) as writer, progress.task("Compact", len(names)) as advance:
-        copy_attachments(study, writer)
+        for name in attached:
+            writer.attach(name, (study.folder / name).read_bytes())
         for name in names:
             entry = full.tables[name]
             table = writer.table(name, bit_exact=entry.bit_exact, **entry.attributes)

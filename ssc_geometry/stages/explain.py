@@ -23,7 +23,7 @@ from ssc_geometry.stages.resumable import fill_parts
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
 
 TABLES = ("explanations", "spread", "leads")
-_BINS_TRIED = 16
+_BINS_DRAWN = 16
 
 Witness = tuple[Source, Moves, int, int]  # With its candidate index and the class that it gives.
 
@@ -41,11 +41,12 @@ def run_explain(job: Job, writer: StudyWriter) -> None:
         source, move, candidate, rival = witness
         moved = move.apply(source.counts)[0].astype(np.uint16)
         before, after = (spiking_layers(subject.adapter, x) for x in (source.counts, moved))
-        pairs = [(a, b) for a, b in zip(before, after, strict=False) if _are_alike(a, b)]
+        pairs = _paired(before, after)
         first_bin = int(move.edits()[1].min())
         leads, overtaken = _leads(engine, source, moved, first_bin, rival)
+        first_change = _first_change(pairs, len(source.counts))
         rows = {
-            "explanations": [(source.id, candidate, rival, *_first_change(pairs), overtaken)],
+            "explanations": [(source.id, candidate, rival, *first_change, overtaken)],
             "spread": [(source.id, *row) for row in _spread(pairs)],
             "leads": [(source.id, *row) for row in leads],
         }
@@ -67,9 +68,10 @@ def _witnesses(study: Study) -> Iterator[Witness]:
             yield source, moves_of(source, rows.slice(candidate, 1)), int(candidate), int(rival)
 
 
-def _are_alike(clean: Layer, moved: Layer) -> bool:
+def _paired(clean: list[Layer], moved: list[Layer]) -> list[tuple[Layer, Layer]]:
     """A model that branches on its data may run other layers for a neighbor."""
-    return clean.name == moved.name and clean.spikes.shape == moved.spikes.shape
+    others = {(layer.name, layer.spikes.shape): layer for layer in moved}
+    return [(a, others[key]) for a in clean if (key := (a.name, a.spikes.shape)) in others]
 
 
 def _spread(pairs: list[tuple[Layer, Layer]]) -> Iterator[tuple[Any, ...]]:
@@ -78,8 +80,12 @@ def _spread(pairs: list[tuple[Layer, Layer]]) -> Iterator[tuple[Any, ...]]:
         yield position, clean.name, clean.spikes.shape[1], changed
 
 
-def _first_change(pairs: list[tuple[Layer, Layer]]) -> tuple[Any, ...]:
-    """The earliest step; within it the earliest layer, and then the lowest neuron."""
+def _first_change(pairs: list[tuple[Layer, Layer]], horizon: int) -> tuple[Any, ...]:
+    """The earliest step; within it the earliest layer, and then the lowest neuron.
+
+    A layer that decides once for the whole input has no step. It is first only if no layer before
+    it changes.
+    """
     changes = [
         (int(np.argwhere(differs)[0, 0]), position, differs)
         for position, (clean, moved) in enumerate(pairs)
@@ -87,20 +93,26 @@ def _first_change(pairs: list[tuple[Layer, Layer]]) -> tuple[Any, ...]:
     ]
     if not changes:
         return (None,) * 8
-    step, position, differs = min(changes, key=lambda change: change[:2])
+    has_steps = len(changes[0][2]) > 1 or horizon == 1
+    # Steps of layers that run at another rate than the first are not comparable with its steps.
+    rivals = [change for change in changes if len(change[2]) == len(changes[0][2])]
+    step, position, differs = min(rivals, key=lambda change: change[:2])
     (clean, moved), neuron = pairs[position], int(differs[step].argmax())
     place = np.array(np.unravel_index(neuron, clean.shape or (1,)), np.int32)
     spikes = (int(layer.spikes[step, neuron]) for layer in (clean, moved))
-    return clean.name, step, neuron, place, *spikes, *_excesses(clean, moved, step, neuron)
+    excesses = _excesses(clean, moved, step, neuron)
+    return clean.name, step if has_steps else None, neuron, place, *spikes, *excesses
 
 
 def _excesses(clean: Layer, moved: Layer, step: int, neuron: int) -> tuple[Any, Any]:
     """How far the neuron was above its threshold, without the move and with it."""
     lines = zip(clean.decisions, moved.decisions, strict=False)
-    for before, after in sorted(lines, key=lambda pair: not pair[0].rounds):
+    for before, after in sorted(lines, key=lambda pair: pair[0].rounds_from is None):
         results = before.results[step][neuron], after.results[step][neuron]
         if results[0] != results[1]:
-            crossed = results[0] + (results[1] > results[0]) if before.rounds else 0
+            crossed = 0.0
+            if before.rounds_from is not None:
+                crossed = results[0] + (results[1] > results[0]) - before.rounds_from
             levels = [float(line.levels[step][neuron] - crossed) for line in (before, after)]
             # A model may as well ask whether the threshold is below the membrane.
             gains = moved.spikes[step, neuron] > clean.spikes[step, neuron]
@@ -114,7 +126,7 @@ def _leads(
 ) -> tuple[list[tuple[int, float, float]], int]:
     """The label's lead over its rival if the input fell silent after a bin, for some bins.
 
-    Also the bin from which the rival stays ahead, as far as those show.
+    Also the bin from which the rival stays ahead, for which no bin is skipped.
     """
 
     def lead_of(counts: np.ndarray) -> Callable[[int], float]:
@@ -124,19 +136,18 @@ def _leads(
             scores = engine.open(heard).clean_scores
             return float(scores[source.label] - scores[rival])
 
-        return lead
+        # A silent bin adds nothing to what was heard.
+        last_heard = np.maximum.accumulate(counts.any(1) * np.arange(len(counts)))
+        return lambda last_bin: lead(int(last_heard[last_bin]))
 
     clean_lead, moved_lead = lead_of(source.counts), lead_of(moved)
     last_bin = max(first_bin, int(np.flatnonzero((source.counts | moved).any(1))[-1]))
-    bins = set(
-        np.linspace(max(0, first_bin - 1), last_bin, _BINS_TRIED).round().astype(int).tolist()
-    )
-    ahead = max((b for b in bins if moved_lead(b) > 0), default=min(bins) - 1)
-    behind = min((b for b in bins if b > ahead), default=last_bin)
-    while behind - ahead > 1:
-        middle = (ahead + behind) // 2
-        bins.add(middle)
-        ahead, behind = (middle, behind) if moved_lead(middle) > 0 else (ahead, middle)
+    behind = last_bin
+    while behind > 0 and moved_lead(behind - 1) <= 0:
+        behind -= 1
+    start = max(0, min(first_bin, behind) - 1)
+    bins = set(np.linspace(start, last_bin, _BINS_DRAWN).round().astype(int).tolist())
+    bins |= {max(0, behind - 1), behind}
     return [(b, clean_lead(b), moved_lead(b)) for b in sorted(bins)], behind
 
 

@@ -56,6 +56,7 @@ def test_a_later_stage_refuses_another_readout(cli, study):
 def test_the_report_suggests_a_command_that_parses(cli, study):
     assert cli("replay", study, *MODEL)[0] == 0
     suggested = pairing(Study(study), "general").command.replace("MODULE:FACTORY", MODEL[1])
+    suggested = suggested.replace("DIR", "study")
     assert cli(*shlex.split(suggested.replace("--device cuda", "--device cpu"))[1:])[0] == 0
 
 

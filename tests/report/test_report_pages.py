@@ -168,8 +168,8 @@ def test_the_finding_and_the_maps_of_a_study_made_by_hand(tmp_path, quick_figure
         "the reference confirms 1 and leaves 1 unconfirmed",
         "from bin 3 (15 ms) of feature 0 to bin 2, and “yes” becomes “up”. Confirmed",
         "from bin 2 (10 ms) of feature 2 to bin 1, and “yes” becomes “up”. Not confirmed",
-        f"Reason: no event file. ssc-geometry controls {tmp_path}",
-        f"ssc-geometry replay {tmp_path}",
+        "Reason: no event file. ssc-geometry controls DIR",
+        "ssc-geometry replay DIR",
         "too few sources",
     ]:
         assert phrase in text

@@ -74,6 +74,20 @@ def test_neurons_without_a_module_are_named_by_their_line(tmp_path):
     assert row["clean_excess"] == pytest.approx(0.875 - 1)
 
 
+def test_a_brief_return_of_the_lead_is_seen(tmp_path):
+    counts, weights = np.ones((100, 1), int), torch.zeros(100)
+    counts[0], weights[[0, 71, 72]] = 0, torch.tensor([-2.0, 2.0, -2.0])
+
+    def model(x):
+        return torch.stack([x[..., 0] @ weights + 1, torch.zeros(len(x))], 1)
+
+    study = explained(tmp_path, model, [counts], [0], engine="general")
+    (row,) = study.table("explanations").to_dict("records")
+    moved = torch.tensor(study.neighbor(0, row["candidate_index"]))[:, 0]
+    ahead = np.flatnonzero((moved * weights).cumsum(0) + 1 > 0)
+    assert row["overtaken_bin"] == ahead[-1] + 1 == 72
+
+
 def test_a_network_without_spikes(tmp_path):
     study = explained(
         tmp_path, lambda x: x[:, 1:3].sum(2), [COUNTS], [0], stages=["explain", "report"]

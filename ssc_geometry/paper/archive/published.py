@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ssc_geometry.data.downloads import cache_folder, fetch
 from ssc_geometry.errors import CheckError, InputError
-from ssc_geometry.files import sha256_file
+from ssc_geometry.files import committed_sha256
 from ssc_geometry.progress import SILENT, Progress
 from ssc_geometry.records.manifest import MANIFEST
 from ssc_geometry.records.study import Study
@@ -36,7 +36,7 @@ def pins() -> Pins:
 def published_study() -> Study:
     """What the archive's text tables give, checked against its hashes."""
     study = Study(ROOT / "records/published")
-    found, bound = sha256_file(study.folder / MANIFEST), pins().published_manifest_sha256
+    found, bound = committed_sha256(study.folder / MANIFEST), pins().published_manifest_sha256
     if found != bound:
         raise CheckError(f"{study.folder / MANIFEST} has the hash {found}; {_PINS} has {bound}.")
     verify_records(study)

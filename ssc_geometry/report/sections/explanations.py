@@ -81,7 +81,7 @@ class Explained:
     def figure(self, source: int) -> Figure:
         row = self.rows.loc[source]
         panels = [partial(_draw_leads, self._leads[source], row["overtaken_bin"])]
-        if pd.notna(row["layer"]):
+        if pd.notna(row["step"]):
             panels.insert(0, partial(_draw_spread, self._spread[source], row))
         return Figure(f"why_{source}", f"Source {source}. {self.sentence(source)}", [*panels])
 
@@ -97,10 +97,13 @@ def _first_spike(row: Any) -> str:
     change = "gains a spike" if gains else "loses a spike"
     # The members of a Sequential are named by numbers, and "neuron 15 of 1" would be a riddle.
     layer = f"layer {row['layer']}" if row["layer"][:1].isdigit() else row["layer"]
-    return f"At step {row['step']:.0f}, neuron {neuron} of {layer}{nearness} {change}"
+    start = f"At step {row['step']:.0f}, neuron" if pd.notna(row["step"]) else "Neuron"
+    return f"{start} {neuron} of {layer}{nearness} {change}"
 
 
 def _draw_spread(spread: pd.DataFrame, first: Any, axes: Axes) -> None:
+    lengths = spread["changed_spikes"].map(len)
+    spread = spread[lengths >= min(2, lengths.max())]  # A layer without steps has no place here.
     names, rows = list(spread["layer"]), list(spread["changed_spikes"])
     steps = max(map(len, rows))
     changes = np.stack([np.pad(row, (0, steps - len(row))) for row in rows])

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import pandas as pd
 from ssc_geometry.analysis import many
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.many import MOVES, Measures
+from ssc_geometry.records.sharing import short_names, without_folders
 from ssc_geometry.report import plots
 from ssc_geometry.report.blocks import COLORS, Figure, Section
 from ssc_geometry.report.conclusion import Conclusion, move_words
@@ -19,6 +22,7 @@ from ssc_geometry.report.tables import NOT_RUN, TOO_FEW, Row, Table, cell, count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure as Canvas
 
 Models = Mapping[str, Sequence[Findings]]
 
@@ -30,7 +34,8 @@ _NAMES = {
 }
 _MARKERS = "osD^v<>Ph"
 _CONSTANT = "constant"
-_MOST_NAMES_INSIDE = 4  # A longer legend would cover the curves.
+_LETTERS_A_LINE = 22
+_INCHES_A_LINE, _INCHES_BELOW, _INCHES_ABOVE = 0.16, 0.8, 0.4
 
 
 def _name(measure: str) -> str:
@@ -119,17 +124,23 @@ def _differences_table(differences: pd.DataFrame) -> Table:
         ),
     }
     note = (
-        "In percentage points, or in moves. The interval resamples sources and holds the studies "
-        "fixed, so set a difference beside the spread over seeds too."
+        "In percentage points, or in moves. The interval is over sources, for these very studies. "
+        "The table above has the spread over seeds."
     )
     return Table("differences", "Differences, paired by source", differences, columns, note, 3)
 
 
+def _folder_names(studies: Models) -> dict[Path, str]:
+    folders = [findings.study.folder for seeds in studies.values() for findings in seeds]
+    return dict(zip(folders, short_names(folders), strict=True))
+
+
 def _studies_table(studies: Models) -> Table:
+    folders = _folder_names(studies)
     frame = pd.DataFrame(
         {
             "model": name,
-            "folder": str(findings.study.folder),
+            "folder": folders[findings.study.folder],
             "contract": findings.study.manifest.contract,
             "clean_accuracy": findings.robustness.clean_accuracy,
             "robust_accuracy": (
@@ -165,9 +176,30 @@ def _dots(
         for place, values in zip(places, measures[measure].values(), strict=True):
             each = scale * many.of_each_study(measure, values)
             axes.plot(each, np.full(len(each), place), "|", color=color, ms=9)
-    axes.set_yticks(range(len(names)), plots.short(names, 14))
+    axes.set_yticks(range(len(names)), _wrapped(names))
     axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
-    axes.legend(loc="upper center", bbox_to_anchor=(0.42, -0.12), ncols=2, columnspacing=0.8)
+    _make_room(axes, estimates)
+    left, bottom, width, height = axes.get_position().bounds
+    widest = max(label.get_window_extent().width for label in axes.get_yticklabels())
+    taken = max(0, widest / axes.figure.bbox.width - 0.22 * width)  # The margin holds the rest.
+    axes.set_position((left + taken, bottom, width - taken, height))
+    below = {"bbox_to_anchor": (1, 0), "borderaxespad": 0, "borderpad": 0, "columnspacing": 0.8}
+    axes.legend(loc="upper right", title=" \n", title_fontsize=9, ncols=2, **below)
+
+
+def _wrapped(names: Sequence[str]) -> list[str]:
+    return [fill(name, _LETTERS_A_LINE) for name in names]
+
+
+def _make_room(axes: Axes, estimates: pd.DataFrame) -> None:
+    """Make the figure as tall as the models' names need."""
+    names, canvas = _wrapped(list(estimates["model"].unique())), cast("Canvas", axes.figure)
+    lines = len(names) * max(name.count("\n") + 1.6 for name in names)
+    margins = _INCHES_BELOW + _INCHES_ABOVE
+    inches = max(canvas.get_figheight(), lines * _INCHES_A_LINE + margins)
+    canvas.set_figheight(inches)
+    left, _, width, _ = axes.get_position().bounds
+    axes.set_position((left, _INCHES_BELOW / inches, width, 1 - margins / inches))
 
 
 def _jitter_curves(estimates: pd.DataFrame, axes: Axes) -> None:
@@ -180,14 +212,14 @@ def _jitter_curves(estimates: pd.DataFrame, axes: Axes) -> None:
             curve["ms"], 100 * curve["low"], 100 * curve["high"], fc=color, alpha=0.12
         )
         names.append(str(name))
-    axes.set(title="Accuracy under jitter (%)", xlabel="Standard deviation of the jitter (ms)")
-    if len(names) <= _MOST_NAMES_INSIDE:
-        axes.legend(lines, plots.short(names))
-    else:
-        left, bottom, width, height = axes.get_position().bounds
-        axes.set_position((left - 0.1 * width, bottom, 0.72 * width, height))
-        beside = {"bbox_to_anchor": (1, 1.05), "labelspacing": 0.25, "fontsize": 7.5}
-        axes.legend(lines, plots.short(names, 14), loc="upper left", **beside)
+    axes.set(title="Accuracy under jitter (%)", xlabel="Standard deviation (ms)")
+    _make_room(axes, estimates)
+    legend = axes.legend(
+        lines, _wrapped(names), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8
+    )
+    taken = legend.get_window_extent().width / axes.figure.bbox.width
+    left, bottom, width, height = axes.get_position().bounds
+    axes.set_position((left - 0.14 * width, bottom, 1.14 * width - taken, height))
 
 
 def conclude(estimates: pd.DataFrame, differences: pd.DataFrame, move: str) -> Conclusion:
@@ -216,14 +248,15 @@ def conclude(estimates: pd.DataFrame, differences: pd.DataFrame, move: str) -> C
 
 def notes(studies: Models) -> list[str]:
     every = [findings for seeds in studies.values() for findings in seeds]
+    folders = _folder_names(studies)
     constant = [
-        f"“{name}” is constant in {findings.study.folder}: its scores never vary."
+        f"“{name}” is constant in {folders[findings.study.folder]}: its scores never vary."
         for name, seeds in studies.items()
         for findings in seeds
         if findings.robustness.constant
     ]
     stored = dict.fromkeys(note for findings in every for note in findings.study.manifest.notes)
-    return [*constant, *stored]
+    return [*constant, *map(without_folders, stored)]
 
 
 def methods(studies: Models, measures: Measures) -> Section:
@@ -233,9 +266,13 @@ def methods(studies: Models, measures: Measures) -> Section:
         f"{plural(len(first.standings), 'input')}. An input is robust if its label has the highest "
         f"score alone, before and after every way of {move_words(first.study)}. Values are means "
         "over a model's seeds or checkpoints, with their standard deviation. Accuracies have "
-        "Clopper–Pearson 95% intervals over inputs, and paired differences have bootstrap "
-        "intervals."
+        "Clopper–Pearson 95% intervals over inputs, and their paired differences have Fay and "
+        "Lumbard's, which agree with McNemar's exact test."
     )
+    if any(many.jitter_of(measure) >= 0 for measure in measures):
+        words += (
+            f" Jitter has {plural(many.fewest_draws(studies), 'draw')} an input in every study."
+        )
     if "moves_lower" in measures:
         words += (
             " Moves to break are the medians of a lower and an upper bound, over the inputs that "

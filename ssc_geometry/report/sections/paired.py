@@ -1,6 +1,7 @@
 """Two models on the same sources: any two studies, or the count-readout replicas."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.paired import Comparison
 from ssc_geometry.analysis.statistics import FEWEST_SOURCES
 from ssc_geometry.report import plots
-from ssc_geometry.report.blocks import Block, Figure, Section, not_run
+from ssc_geometry.report.blocks import COLORS, Block, Figure, Section, not_run
 from ssc_geometry.report.tables import (
     NOT_RECORDED,
     TOO_FEW,
@@ -20,6 +21,9 @@ from ssc_geometry.report.tables import (
     named,
     plural,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MEASURES = {
     "candidates": "Neighbors",
@@ -46,6 +50,7 @@ _COHORTS = {
 }
 _RATES = {"changed": "Class change", "adverse": "Adverse"}
 _WITHIN, _ACROSS = ["low", "high"], ["unstratified_low", "unstratified_high"]
+_PAIRED = ["paired_low", "paired_high"]
 _DRIVERS = 4
 
 
@@ -59,9 +64,9 @@ def measures_table(name: str, title: str, measures: pd.DataFrame) -> Table:
 def _cohorts(comparison: Comparison) -> pd.DataFrame:
     """In points, without the intervals that rest on too few sources."""
     cohorts = comparison.cohorts.copy()
-    cohorts[["mean", *_WITHIN, *_ACROSS]] *= 100
+    cohorts[["mean", *_WITHIN, *_ACROSS, *_PAIRED]] *= 100
     cohorts.loc[cohorts["sources"] <= cohorts["labels"], _WITHIN] = np.nan
-    cohorts.loc[cohorts["sources"] < FEWEST_SOURCES, _WITHIN + _ACROSS] = np.nan
+    cohorts.loc[cohorts["sources"] < FEWEST_SOURCES, _WITHIN + _ACROSS + _PAIRED] = np.nan
     return cohorts
 
 
@@ -73,14 +78,15 @@ def verdict(comparison: Comparison) -> str:
         return "Every source has the same class-change rate in A and in B."
     side = "higher" if panel["mean"] > 0 else "lower"
     words = f"B's class-change rate is {abs(panel['mean']):.2f} points {side} than A's"
-    low, high = panel[_ACROSS]
+    low, high = panel[_PAIRED]
     if np.isnan(low):
         return f"{words}, on {TOO_FEW} for an interval."
     doubt = "which includes no difference" if low <= 0 <= high else "which excludes zero"
-    return f"{words}. Resampling sources gives {low:+.2f} to {high:+.2f} for B minus A, {doubt}."
+    return f"{words}. The 95% interval is {low:+.2f} to {high:+.2f} for B minus A, {doubt}."
 
 
-def comparison_blocks(comparison: Comparison) -> list[Block]:
+def comparison_blocks(comparison: Comparison, as_in_paper: bool = False) -> list[Block]:
+    """The paper's bootstrap intervals are shown only for its own experiment, the replicas."""
     cohorts = _cohorts(comparison)
     columns = {
         "Cohort": named("cohort", _COHORTS),
@@ -89,13 +95,13 @@ def comparison_blocks(comparison: Comparison) -> list[Block]:
         "In A": count("count_a"),
         "In B": count("count_b"),
         "B minus A": cell("{mean:+.4f}"),
-        "Within labels": cell("[{low:.4f}, {high:.4f}]", TOO_FEW),
-        "Unstratified": cell("[{unstratified_low:.4f}, {unstratified_high:.4f}]", TOO_FEW),
+        "95% interval": cell("[{paired_low:.4f}, {paired_high:.4f}]", TOO_FEW),
     }
-    note = (
-        "Percentage points, with sources weighted equally, and 95% paired bootstrap intervals. "
-        "The paper resamples within labels; with few sources in a label that is too narrow."
-    )
+    note = "Percentage points, with sources weighted equally and paired."
+    if as_in_paper:
+        columns["Within labels"] = cell("[{low:.4f}, {high:.4f}]", TOO_FEW)
+        columns["Unstratified"] = cell("[{unstratified_low:.4f}, {unstratified_high:.4f}]", TOO_FEW)
+        note += " The last two columns are bootstrap intervals, to set beside the paper's."
     frame = cohorts.reset_index()
     blocks: list[Block] = [Table("cohorts", "Difference by cohort", frame, columns, note, labels=2)]
     shown = frame[frame["cohort"].isin(["panel", "both_correct"]) & (frame["sources"] > 0)]
@@ -103,11 +109,23 @@ def comparison_blocks(comparison: Comparison) -> list[Block]:
         names = shown["cohort"].map(_COHORTS) + ",\n" + shown["rate"].map(_RATES).str.lower()
         panels = [
             partial(plots.paired_rates, comparison.sources),
-            partial(plots.paired_intervals, shown.assign(name=names)),
+            partial(
+                plots.paired_intervals if as_in_paper else _intervals, shown.assign(name=names)
+            ),
         ]
         caption = "Each source in both models, and the mean difference."
         blocks.insert(0, Figure("paired", caption, [*panels]))
     return blocks + _driver_blocks(paired.drivers(comparison.sources))
+
+
+def _intervals(cohorts: pd.DataFrame, axes: "Axes") -> None:
+    places, color = np.arange(len(cohorts)), COLORS["adverse"]
+    axes.hlines(places, cohorts["paired_low"], cohorts["paired_high"], color, linewidth=2)
+    axes.plot(cohorts["mean"], places, "o", color=color, ms=4)
+    axes.axvline(0, color=COLORS["preserved"], linewidth=0.8)
+    axes.set_yticks(places, cohorts["name"])
+    axes.set(title="B minus A, with 95% intervals", xlabel="Difference in rate (points)")
+    axes.set_ylim(len(cohorts) - 0.5, -0.5)
 
 
 def _driver_blocks(drivers: pd.DataFrame) -> list[Block]:
@@ -145,5 +163,6 @@ def replicas(findings: Findings) -> Section:
     measures = findings.readout_partition.drop("changed").dropna(how="all")
     section.blocks.extend([words, measures_table("table_9", "Spikes, counts, decision", measures)])
     if comparison := findings.replica_comparison:
-        section.blocks.extend([verdict(comparison), *comparison_blocks(comparison)])
+        section.blocks.append(verdict(comparison))
+        section.blocks.extend(comparison_blocks(comparison, as_in_paper=True))
     return section

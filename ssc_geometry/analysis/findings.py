@@ -14,6 +14,7 @@ from ssc_geometry.analysis.statistics import Association
 from ssc_geometry.records.study import Study
 
 _QUERIES_PER_SOURCE = (10, 100, 1000)
+_BY_HAND = ("named by", "picked")  # How the selections of `source_ids` and of the demo begin.
 
 
 class Findings:
@@ -30,11 +31,25 @@ class Findings:
         """Whether robustness is known: from a census, or from `verdict_only`."""
         return self.study.has("sources") or self.study.has("verdicts")
 
+    @property
+    def picked_by_hand(self) -> bool:
+        """Such a panel is no sample, so it says nothing of other inputs."""
+        return self.study.manifest.options.get("selection", "").startswith(_BY_HAND)
+
+    @cached_property
+    def rechecks(self) -> pd.DataFrame | None:
+        return self.study.table("rechecks") if self.study.has("rechecks") else None
+
     @cached_property
     def standings(self) -> pd.DataFrame:
         study = self.study
         rows = study.table("verdicts") if study.manifest.verdict_only else study.sources
-        return robustness.with_standings(rows)
+        return robustness.with_the_models_word(robustness.with_standings(rows), self.rechecks)
+
+    @cached_property
+    def overruled(self) -> pd.DataFrame:
+        """The rows of `standings` in which the model itself found otherwise than the engine."""
+        return self.standings.query("standing != engine_standing")
 
     @cached_property
     def worst_first(self) -> pd.DataFrame:
@@ -64,7 +79,7 @@ class Findings:
     @cached_property
     def robustness(self) -> Robustness:
         recorded = self.ties if self.study.has("ties") else None
-        return robustness.robustness(self.standings, recorded)
+        return robustness.robustness(self.standings, recorded, not self.picked_by_hand)
 
     @cached_property
     def partition(self) -> pd.DataFrame:
@@ -84,7 +99,21 @@ class Findings:
         if not self.study.has("confirmations"):
             return None
         rows = self.study.table("confirmations", ["source_index", "confirmed"])
-        return dict(rows.itertuples(index=False))
+        confirmed = dict(rows.itertuples(index=False))
+        if self.rechecks is None or not self.has_verdicts:
+            return confirmed
+        lost = set(self.rechecks.query("minimum_true_class_margin < 0")["source_index"])
+        lost |= set(self.overruled["source_index"])
+        vulnerable = self.standings.query("vulnerable")["source_index"]
+        return {source: source in lost or confirmed.get(source, False) for source in vulnerable}
+
+    @cached_property
+    def confirmed_robust(self) -> int | None:
+        """The robust sources that were put to the model itself, and held."""
+        if self.rechecks is None:
+            return None
+        rows = self.standings
+        return int((rows["rechecked"] & (rows["standing"] == robustness.Standing.ROBUST)).sum())
 
     @cached_property
     def adverse_rate(self) -> census.AdverseRate:

@@ -32,6 +32,7 @@ class Robustness:
     vulnerable: int  # Correct, with an adverse neighbor. Ties fall by the order of the classes.
     standings: dict[Standing, int]
     constant: bool  # The scores are the same on every input, so they say nothing of any.
+    is_sample: bool  # False if the sources were picked by hand. They then have no intervals.
 
     @property
     def robust(self) -> int:
@@ -42,16 +43,23 @@ class Robustness:
         return self.robust / self.sources
 
     @property
-    def robust_interval(self) -> Interval:
-        return binomial_interval(self.robust, self.sources)
+    def robust_interval(self) -> Interval | None:
+        return self._interval(self.robust, self.sources)
 
     @property
     def clean_accuracy(self) -> float:
         return self.correct / self.sources
 
     @property
-    def clean_interval(self) -> Interval:
-        return binomial_interval(self.correct, self.sources)
+    def clean_interval(self) -> Interval | None:
+        return self._interval(self.correct, self.sources)
+
+    @property
+    def vulnerable_interval(self) -> Interval | None:
+        return self._interval(self.vulnerable, self.correct)
+
+    def _interval(self, hits: int, sources: int) -> Interval | None:
+        return binomial_interval(hits, sources) if self.is_sample else None
 
 
 def with_standings(rows: pd.DataFrame) -> pd.DataFrame:
@@ -72,6 +80,33 @@ def with_standings(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(vulnerable=vulnerable, standing=standing)
 
 
+def with_the_models_word(rows: pd.DataFrame, rechecks: pd.DataFrame | None) -> pd.DataFrame:
+    """`rows` of `with_standings`, in which the model overrules the engine wherever they differ.
+
+    `engine_standing` keeps what the engine found, and `rechecked` says whether the model was asked.
+    """
+    rows = rows.assign(engine_standing=rows["standing"], rechecked=False)
+    if rechecks is None:
+        return rows
+    own = rechecks.set_index("source_index").reindex(rows["source_index"])
+    clean, least = (numbers(own, f"{x}_true_class_margin") for x in ("clean", "minimum"))
+    standing = np.select(
+        [clean == 0, clean < 0, least == 0, least < 0],
+        [Standing.TIED, Standing.WRONG, Standing.TIED_BY_A_MOVE, Standing.BROKEN],
+        Standing.ROBUST,
+    )
+    rechecked, labels = ~np.isnan(clean), rows["label"].to_numpy()
+    overruled = rechecked & (standing != rows["standing"].to_numpy())
+    correct = numbers(own, "clean_prediction") == labels
+    vulnerable = correct & (least <= 0) & (numbers(own, "prediction") != labels)
+    return rows.assign(
+        rechecked=rechecked,
+        standing=np.where(overruled, standing, rows["standing"]),
+        clean_correct=np.where(overruled, correct, rows["clean_correct"]),
+        vulnerable=np.where(overruled, vulnerable, rows["vulnerable"]),
+    )
+
+
 def _label_shares_the_top(rows: pd.DataFrame) -> np.ndarray:
     is_on_top = rows["clean_correct"].to_numpy()
     if "clean_scores" in rows and rows["clean_scores"].notna().all():
@@ -80,14 +115,15 @@ def _label_shares_the_top(rows: pd.DataFrame) -> np.ndarray:
     return is_on_top & (numbers(rows, "clean_margin") == 0)
 
 
-def robustness(rows: pd.DataFrame, ties: pd.DataFrame | None) -> Robustness:
-    """`rows` come from `with_standings`."""
+def robustness(rows: pd.DataFrame, ties: pd.DataFrame | None, is_sample: bool) -> Robustness:
+    """`rows` come from `with_the_models_word`."""
     return Robustness(
         sources=len(rows),
         correct=int(rows["clean_correct"].sum()),
         vulnerable=int(rows["vulnerable"].sum()),
         standings={standing: int((rows["standing"] == standing).sum()) for standing in Standing},
         constant=_is_constant(rows, ties),
+        is_sample=is_sample,
     )
 
 

@@ -19,9 +19,9 @@ def summarize(study: Study) -> dict[str, Any]:
     found, confirmed = findings.robustness, findings.confirmed
     return {
         "robust_accuracy": found.robust_accuracy,
-        "robust_accuracy_interval": list(found.robust_interval),
+        "robust_accuracy_interval": found.robust_interval and list(found.robust_interval),
         "clean_accuracy": found.clean_accuracy,
-        "clean_accuracy_interval": list(found.clean_interval),
+        "clean_accuracy_interval": found.clean_interval and list(found.clean_interval),
         "sources": found.sources,
         "correct": found.correct,
         "robust": found.robust,
@@ -30,6 +30,9 @@ def summarize(study: Study) -> dict[str, Any]:
         "tied_by_a_move": found.standings[Standing.TIED_BY_A_MOVE],
         "tied": found.standings[Standing.TIED],
         "confirmed": None if confirmed is None else int(sum(confirmed.values())),
+        "confirmed_robust": findings.confirmed_robust,
+        "overruled": None if findings.rechecks is None else len(findings.overruled),
+        "picked_by_hand": findings.picked_by_hand,
         "constant": found.constant,
         "neighbors": int(findings.standings["unique_candidates"].sum()),
         "neighborhood": study.manifest.options.get("neighborhood", "adjacent"),

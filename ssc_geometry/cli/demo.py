@@ -51,4 +51,4 @@ def _lowest_margins(request: Request, split: Split, terminal: Terminal) -> Panel
         margins = np.array(list(map_threads(margin, positions.tolist(), request.cores)))
     lowest = positions[np.argsort(np.where(margins > 0, margins, np.inf), kind="stable")[:_LOWEST]]
     quickest = sorted(lowest.tolist(), key=lambda at: np.count_nonzero(split[at].counts))
-    return Panel(quickest[:_SOURCES], "picked for their low margins, so not representative")
+    return Panel(quickest[:_SOURCES], "picked for being fragile")

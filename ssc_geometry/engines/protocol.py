@@ -56,3 +56,14 @@ class Engine(Protocol):
 
     def chunk(self) -> int:
         """How many moves a call should be given."""
+
+
+@runtime_checkable
+class Rounding(Protocol):
+    """An engine that stands in for a model which runs in batches, and rounds otherwise than it."""
+
+    def rounding_decides(self) -> bool:
+        """Whether that can decide many spikes, as it does with quantised weights."""
+
+    def open_counting(self, counts: np.ndarray) -> Probe:
+        """Like `open`, with one more score: the decisions within rounding of their threshold."""

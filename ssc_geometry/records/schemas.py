@@ -104,6 +104,18 @@ SCHEMAS: dict[str, dict[str, pa.DataType]] = {
     "confirmations": _CANDIDATE
     | _all(_INT, "attempts reference_clean_prediction reference_prediction")
     | {"confirmed": _FLAG},
+    # A row for each source: the candidates in which the label has its least margins, least first,
+    # and the most that a move shifts that margin; null where too few moves shift it to tell.
+    "closest_calls": _SOURCE
+    | {"clean_scores": _VECTOR, "candidates": pa.list_(_INT), "margins": _VECTOR, "swing": _FLOAT},
+    # A row for each source whose verdict was put to the model itself: what the model gave for the
+    # clean input, and for the neighbor in which it gave the label the least margin, if any ran.
+    # `in_batches` and `alone` count the inputs that it ran.
+    "rechecks": _all(_INT, "source_index clean_prediction")
+    | {"clean_true_class_margin": _FLOAT}
+    | _all(_INT, "candidate_index from_bin to_bin feature to_feature prediction")
+    | {"minimum_true_class_margin": _FLOAT}
+    | _all(_COUNT, "in_batches alone"),
     # A row for each confirmed witness: the first spike that it changes, and the bin from which its
     # class, the `rival`, stays ahead. `neuron` is flat and `place` has its axes. An excess is the
     # membrane minus the threshold. Where no spike changes, those columns are null.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
-from ssc_geometry.analysis.statistics import binomial_interval
+from ssc_geometry.analysis.statistics import Interval
 from ssc_geometry.records.manifest import OWN_MODEL
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.tables import plural
@@ -71,7 +71,8 @@ def conclude(findings: Findings) -> Conclusion:
     if study.has("sources"):
         points += [_concentration(findings), _average(findings)]
     points.append(_contract(findings))
-    return Conclusion(_headline(findings), list(filter(None, points)), _lead(findings))
+    lead = f"{by_hand_words(findings)} {_lead(findings)}".lstrip()
+    return Conclusion(_headline(findings), list(filter(None, points)), lead)
 
 
 def _constant(findings: Findings) -> Conclusion:
@@ -85,10 +86,27 @@ def _constant(findings: Findings) -> Conclusion:
 
 def _headline(findings: Findings) -> str:
     found = findings.robustness
+    subject = "Robust accuracy"
+    if findings.picked_by_hand:
+        subject = f"On {plural(found.sources, 'source')} picked by hand, robust accuracy"
     return (
-        f"Robust accuracy is {found.robust_accuracy:.1%}, beside a clean accuracy of "
+        f"{subject} is {found.robust_accuracy:.1%}, beside a clean accuracy of "
         f"{found.clean_accuracy:.1%}."
     )
+
+
+def by_hand_words(findings: Findings) -> str:
+    if not findings.picked_by_hand:
+        return ""
+    how = findings.study.manifest.options["selection"].partition(",")[0]
+    return (
+        f"The panel is no sample: its inputs were {how}. So its figures say nothing of other "
+        "inputs, and have no interval."
+    )
+
+
+def _interval_words(interval: Interval | None) -> str:
+    return f" The 95% interval is {interval[0]:.1%} to {interval[1]:.1%}." if interval else ""
 
 
 def _lead(findings: Findings) -> str:
@@ -108,20 +126,20 @@ def _lead(findings: Findings) -> str:
 
 def _robust(findings: Findings) -> Point:
     found = findings.robustness
-    low, high = found.robust_interval
     words = (
         f"{found.robust:,} of {plural(found.sources, 'source')} are right, and stay right after "
-        f"every move. The 95% interval is {low:.1%} to {high:.1%}."
+        f"every move.{_interval_words(found.robust_interval)}"
     )
+    if found.robust and findings.confirmed_robust is None:
+        words += f" They were not confirmed on {judge_name(findings.study)}."
     return Point("Robust accuracy", f"{found.robust_accuracy:.1%}", words, leads=True)
 
 
 def _clean(findings: Findings) -> Point:
     found = findings.robustness
-    low, high = found.clean_interval
     words = (
-        f"{found.correct:,} of {plural(found.sources, 'source')} are right before any move. "
-        f"The 95% interval is {low:.1%} to {high:.1%}."
+        f"{found.correct:,} of {plural(found.sources, 'source')} are right before any move."
+        + _interval_words(found.clean_interval)
     )
     return Point("Clean accuracy", f"{found.clean_accuracy:.1%}", words, leads=True)
 
@@ -130,10 +148,9 @@ def _vulnerability(findings: Findings) -> Point | None:
     found = findings.robustness
     if not found.correct:
         return None
-    low, high = binomial_interval(found.vulnerable, found.correct)
     words = (
-        f"One move can make {found.vulnerable / found.correct:.1%} of the correct sources wrong. "
-        f"The 95% interval is {low:.1%} to {high:.1%}."
+        f"One move can make {found.vulnerable / found.correct:.1%} of the correct sources wrong."
+        + _interval_words(found.vulnerable_interval)
     )
     return Point(
         "Vulnerable sources", f"{found.vulnerable:,} of {found.correct:,}", words, leads=True
@@ -190,7 +207,12 @@ def _average(findings: Findings) -> Point:
 
 def _contract(findings: Findings) -> Point:
     study = findings.study
-    sentences = [engine_words(study, judge_name(study)), confirmation_words(findings)]
+    judge = judge_name(study)
+    sentences = [
+        engine_words(study, judge),
+        confirmation_words(findings),
+        recheck_words(findings, judge),
+    ]
     words = " ".join(filter(None, sentences))
     return Point("Execution contract", study.manifest.contract.capitalize(), words)
 
@@ -218,3 +240,23 @@ def confirmation_words(findings: Findings) -> str:
         f"Of {plural(vulnerable, 'vulnerable source')}, {judge} confirms {confirmed:,} "
         f"and leaves {vulnerable - confirmed:,} unconfirmed."
     )
+
+
+def recheck_words(findings: Findings, judge: str) -> str:
+    """What the model itself said of the robust sources, and where it overruled the engine."""
+    robust, rechecks = findings.robustness.robust, findings.rechecks
+    if rechecks is None:
+        return f"Robust verdicts were not confirmed on {judge}." if robust else ""
+    sentences = []
+    if findings.confirmed_robust:
+        runs = rechecks["in_batches"].sum() + rechecks["alone"].sum()
+        sentences.append(
+            f"Of {plural(robust, 'robust source')}, {judge} confirms {findings.confirmed_robust:,} "
+            f"on the clean input and the closest calls, after {plural(runs, 'evaluation')} in all."
+        )
+    if overruled := len(findings.overruled):
+        sentences.append(
+            f"For {plural(overruled, 'source')}, rounding gave {judge} another verdict than the "
+            "engine, and the former counts."
+        )
+    return " ".join(sentences)

@@ -4,7 +4,13 @@ from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.blocks import Section
-from ssc_geometry.report.conclusion import engine_words, judge_name, move_words
+from ssc_geometry.report.conclusion import (
+    by_hand_words,
+    engine_words,
+    judge_name,
+    move_words,
+    recheck_words,
+)
 from ssc_geometry.report.sections.census import no_census
 from ssc_geometry.report.tables import plural
 
@@ -15,14 +21,16 @@ def methods(findings: Findings) -> Section:
         section.blocks.append(no_census(study))
         return section
     judge = judge_name(study, "the original model")
-    sentences = [_setting(findings), _search(findings), engine_words(study, judge)]
+    sentences = [_setting(findings), by_hand_words(findings), _search(findings)]
+    sentences.append(engine_words(study, judge))
     if findings.confirmed:
         sentences.append(
             f"An adverse move was confirmed on {judge}, one input at a time, for "
             f"{sum(findings.confirmed.values()):,} of the "
             f"{plural(findings.robustness.vulnerable, 'input')} that had one."
         )
-    section.blocks.append(" ".join(filter(None, [*sentences, _result(findings)])))
+    sentences += [recheck_words(findings, judge), _result(findings)]
+    section.blocks.append(" ".join(filter(None, sentences)))
     return section
 
 
@@ -32,7 +40,7 @@ def _setting(findings: Findings) -> str:
     words = f"We audited {model} on {plural(len(findings.standings), 'input')}"
     if manifest.data and manifest.data.path:
         words += f" from {manifest.data.name}"
-    if selection := manifest.options.get("selection"):
+    if (selection := manifest.options.get("selection")) and not findings.picked_by_hand:
         words += f" (selection: {selection})"
     if width := manifest.bin_ms:
         words += f", as counts in bins of {width:g} ms"
@@ -61,11 +69,14 @@ def _result(findings: Findings) -> str:
     found = findings.robustness
     if found.constant:
         return "The scores were the same on every input, so no claim of robustness is made."
-    low, high = found.robust_interval
+    interval = ""
+    if found.robust_interval:
+        low, high = found.robust_interval
+        interval = f" (95% Clopper–Pearson interval {low:.1%} to {high:.1%})"
     tied = found.standings[Standing.TIED] + found.standings[Standing.TIED_BY_A_MOVE]
     return (
         "An input is robust if its label alone has the highest score, on it and on every neighbor"
         + (f"; ties alone ruled out {plural(tied, 'input')}" if tied else "")
-        + f". Robust accuracy was {found.robust_accuracy:.1%} (95% Clopper–Pearson interval "
-        f"{low:.1%} to {high:.1%}), and clean accuracy {found.clean_accuracy:.1%}."
+        + f". Robust accuracy was {found.robust_accuracy:.1%}{interval}, and clean accuracy "
+        f"{found.clean_accuracy:.1%}."
     )

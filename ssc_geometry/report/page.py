@@ -118,7 +118,7 @@ def _idle(sections: Sequence[Section]) -> dict[Block, list[str]]:
 
 def _drawn(findings: Findings, sources: Sequence[int]) -> list[SourceMap]:
     """A map marks changes of class, which a tie can cause too. Its caption then says so."""
-    standings = findings.standings.set_index("source_index")["standing"]
+    standings = findings.standings.set_index("source_index")["engine_standing"]
     return [
         replace(one, witness_words=one.witness_words + _TIES.get(standings[one.source_index], ""))
         for one in maps.source_maps(findings.study, sources)

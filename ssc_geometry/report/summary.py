@@ -9,15 +9,15 @@ from ssc_geometry.report.blocks import print_blocks
 from ssc_geometry.report.conclusion import conclude
 from ssc_geometry.report.rendering import render
 from ssc_geometry.report.sections.census import partition_table, vulnerable_table
-from ssc_geometry.report.sections.robustness import standings_table
+from ssc_geometry.report.sections.robustness import overruled_table, standings_table
 from ssc_geometry.report.tables import Table
 
 
 def _tables(findings: Findings) -> list[Table]:
-    tables = [standings_table(findings)] if findings.has_verdicts else []
+    tables = [standings_table(findings), overruled_table(findings)] if findings.has_verdicts else []
     if findings.study.has("sources"):
         tables += [partition_table(findings), vulnerable_table(findings)]
-    return [table for table in tables if len(table.frame)]
+    return [table for table in tables if table and len(table.frame)]
 
 
 def print_summary(study: Study, console: Console) -> None:

@@ -12,7 +12,9 @@ from ssc_geometry.engines.graph.probes import DenseProbe, KernelProbe, dense_bat
 from ssc_geometry.engines.protocol import Probe
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.definition import Definition
+from ssc_geometry.graph.near_threshold import counting_near_threshold
 from ssc_geometry.graph.nodes import Graph
+from ssc_geometry.graph.rounding import rounding_decides
 from ssc_geometry.graph.storage import Graphs
 
 _CHUNK = 2048
@@ -34,10 +36,21 @@ class GraphEngine:
         self.device = device if dense else "cpu"
         self.boundaries: Sequence[str] = [b.name for b in next(iter(graphs.values())).boundaries]
         self._programs = lru_cache(_PROGRAMS_KEPT)(Program)
+        self._counting = lru_cache(_PROGRAMS_KEPT)(counting_near_threshold)
         self._building = threading.Lock()
 
     def open(self, counts: np.ndarray, near: Probe | None = None) -> DenseProbe | KernelProbe:
-        graph = self._graph_for(counts)
+        return self._open(self._graph_for(counts), counts, near)
+
+    def rounding_decides(self) -> bool:
+        return rounding_decides(self.graphs[max(self.graphs)])
+
+    def open_counting(self, counts: np.ndarray) -> DenseProbe | KernelProbe:
+        return self._open(self._counting(self._graph_for(counts)), counts, None)
+
+    def _open(
+        self, graph: Graph, counts: np.ndarray, near: Probe | None
+    ) -> DenseProbe | KernelProbe:
         if self.dense:
             return DenseProbe(Definition(graph, self.device), counts)
         if isinstance(near, KernelProbe) and near.clean.program.graph is graph:

@@ -1,21 +1,17 @@
 """Hold a captured graph to the model, and tell rounding from a real difference."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import CaptureError, Elementwise, Graph
-from ssc_geometry.graph.operations import DECISIONS
+from ssc_geometry.graph.operations import in_torch
+from ssc_geometry.graph.rounding import distance, rounding_decides, tolerances
 
 SCORE_TOLERANCE = 1e-3  # Of the largest score.
 _DISPUTED_SHARE = 1e-5  # Rounding decides about one spike in ten million.
 _DISPUTED_ANYWAY = 1
-_ON_THRESHOLD = "as happens when membranes often land exactly on their threshold"
-_ENOUGH_DECISIONS = 500_000  # So many show a dispute that is far commoner than rounding's.
-_MOST_FURTHER_RUNS, _MOST_FURTHER_VALUES = 256, 2**25
 
 
 def scores_agree(found: np.ndarray, expected: np.ndarray, one_scale: bool = False) -> np.ndarray:
@@ -37,58 +33,36 @@ def prove_on_run(
     """Run the graph on the recorded input, but let the model's own spikes stand.
 
     A spike that rounding has flipped then changes nothing after it. So the scores must agree
-    closely however chaotic the network is, and almost no spike may be in dispute.
+    closely however chaotic the network is, and almost no spike may be in dispute. Where rounding
+    decides many, any number may be, if each lies within rounding of its threshold.
     """
-    disputed = 0
+    latest: dict[int, Tensor] = {}
+    disputes: list[tuple[int, np.ndarray, np.ndarray]] = []  # A node, its elements, how far off.
 
     def follow_the_model(number: int, step: int, value: Tensor) -> Tensor:
-        nonlocal disputed
-        if (number, step) not in decisions:
-            return value
-        decided = torch.from_numpy(decisions[number, step].astype(np.float32))[None]
-        disputed += int((decided != value).sum())
-        return decided
+        node = graph.nodes[number]
+        if (number, step) in decisions and isinstance(node, Elementwise):
+            decided = torch.from_numpy(decisions[number, step].astype(np.float32))[None]
+            if len(elements := np.flatnonzero((decided != value).numpy())):
+                away = distance(in_torch, node.operation, *(latest[n] for n in node.arguments))
+                disputes.append((number, elements, away[0].numpy()[elements]))
+            value = decided
+        latest[number] = value
+        return value
 
     found = Definition(graph).scores(counts, follow_the_model)
     total = sum(decided.size for decided in decisions.values())
-    if disputed > _most_disputed(total):
+    near = tolerances(graph) if disputes and rounding_decides(graph) else {}
+    beyond_rounding = sum(
+        np.count_nonzero(~(away <= near[number][elements]))
+        for number, elements, away in disputes
+        if number in near
+    )
+    others = sum(len(elements) for number, elements, _ in disputes if number not in near)
+    if beyond_rounding or others > _DISPUTED_ANYWAY + _DISPUTED_SHARE * total:
         raise CaptureError(
-            f"decides {disputed:,} of {total:,} spikes otherwise than its graph does, "
-            f"{_ON_THRESHOLD}"
+            f"decides {beyond_rounding + others:,} of {total:,} spikes otherwise than its graph "
+            "does, which rounding does not explain"
         )
     if not scores_agree(found, expected).all():
         raise CaptureError("gives other scores than the graph that was recorded from it")
-
-
-def prove_on_more(
-    graph: Graph, counts: np.ndarray, scores_of: Callable[[np.ndarray], np.ndarray]
-) -> None:
-    """One run of a small network has too few spikes to show that rounding often decides them.
-
-    So the graph and the model also get the steps of `counts` in other orders. An input on which
-    they differ has at least one spike in dispute.
-    """
-    values = [(node, node.size * int(node.steps.sum())) for node in graph.nodes]
-    decisions = sum(
-        n for node, n in values if isinstance(node, Elementwise) and node.operation in DECISIONS
-    )
-    runs = min(
-        _ENOUGH_DECISIONS // decisions if decisions else 0,
-        _MOST_FURTHER_VALUES // sum(n for _, n in values),
-        _MOST_FURTHER_RUNS,
-    )
-    if runs <= _most_disputed(runs * decisions):
-        return
-    random = np.random.default_rng(0)
-    batch = np.stack([random.permuted(counts, axis=0) for _ in range(runs)])
-    found, expected = Definition(graph).scores(batch), scores_of(batch)
-    # One scale for all rows, since the scores of a single one may cancel to nearly zero.
-    agree = scores_agree(found, expected, one_scale=True)
-    if (differing := int((~agree).sum())) > _most_disputed(runs * decisions):
-        raise CaptureError(
-            f"gives other scores than its graph on {differing} of {runs} inputs, {_ON_THRESHOLD}"
-        )
-
-
-def _most_disputed(decisions: int) -> float:
-    return _DISPUTED_ANYWAY + _DISPUTED_SHARE * decisions

@@ -74,7 +74,7 @@ def vulnerable_table(findings: Findings) -> Table:
         "Rate": cell("{adverse_rate:.2%}"),
         "Running share": cell("{cumulative_share:.1%}"),
     }
-    standings = findings.standings.set_index("source_index")["standing"]
+    standings = findings.standings.set_index("source_index")["engine_standing"]
     strict = frame["source_index"].map(standings) == Standing.BROKEN
     if not strict.all():
         frame["strict"] = strict
@@ -137,7 +137,8 @@ def vulnerability(findings: Findings) -> Section:
     elif not findings.incidence.correct:
         section.blocks.append("No source is classified correctly, so no move can be adverse.")
     elif not findings.incidence.vulnerable:
-        section.blocks.append("No correct source has an adverse neighbor.")
+        where = " on the engine" if len(findings.overruled) else ""
+        section.blocks.append(f"No correct source has an adverse neighbor{where}.")
     else:
         panels = [
             partial(plots.margin_scatter, correct_sources(findings.study.sources)),
@@ -152,9 +153,10 @@ def vulnerability(findings: Findings) -> Section:
                 _margin_words(findings),
                 Figure("figure_3", caption, [*panels]),
                 vulnerable_table(findings),
-                _rate_table(findings),
             ]
         )
+        if not findings.picked_by_hand:  # Its intervals are for a population.
+            section.blocks.append(_rate_table(findings))
     return section
 
 

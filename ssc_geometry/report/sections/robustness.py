@@ -5,6 +5,7 @@ import pandas as pd
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
 from ssc_geometry.report.blocks import Section
+from ssc_geometry.report.conclusion import judge_name
 from ssc_geometry.report.sections.census import no_census
 from ssc_geometry.report.tables import NOT_APPLICABLE, Table, cell, count, named
 
@@ -65,7 +66,29 @@ def _sources_table(findings: Findings) -> Table:
     return Table("sources", title, rows[held], shown, note, labels=3, sortable=True)
 
 
+def overruled_table(findings: Findings) -> Table | None:
+    if findings.rechecks is None or findings.overruled.empty:
+        return None
+    judge = judge_name(findings.study)
+    rows = findings.overruled[["source_index", "engine_standing", "standing"]]
+    rows = rows.merge(findings.rechecks, on="source_index")
+    columns = {
+        "Source": cell("{source_index}"),
+        "On the engine": named("engine_standing", _names(findings)),
+        f"On {judge}": named("standing", _names(findings)),
+        "Label's clean margin": cell("{clean_true_class_margin:.3g}"),
+        "Worst candidate": cell("{candidate_index:.0f}"),
+        "Its margin": cell("{minimum_true_class_margin:.3g}"),
+    }
+    note = (
+        f"The margins are those of {judge}, whose standing counts in the accuracies. The census's "
+        "tables, rates and maps show what the engine found."
+    )
+    return Table("overruled", "Where rounding decides the verdict", rows, columns, note, labels=3)
+
+
 def sources(findings: Findings) -> Section:
     if not findings.has_verdicts:
         return Section("sources", "Sources", [no_census(findings.study)])
-    return Section("sources", "Sources", [standings_table(findings), _sources_table(findings)])
+    tables = [standings_table(findings), overruled_table(findings), _sources_table(findings)]
+    return Section("sources", "Sources", [table for table in tables if table])

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,12 @@ from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.bracket import Bracket, bracket
+from ssc_geometry.stages.attack.proof import Proof
 from ssc_geometry.stages.attack.trial import Budget, Trial
 from ssc_geometry.stages.by_source import Records, Worker, fill_by_source, open_tables
+from ssc_geometry.stages.census.closest import closest_calls
+from ssc_geometry.stages.census.rechecks import batch_size_of
+from ssc_geometry.stages.census.second_opinion import Case, Opinion, SecondOpinion
 from ssc_geometry.stages.model_gradients import scores_and_gradients
 from ssc_geometry.stages.recorded import sources_with
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
@@ -32,6 +37,7 @@ _TABLES = ("attack_moves", "attacks")  # Once the last is finished, both are.
 _MARGIN = "candidate_true_class_margin"
 
 Task = tuple[Source, np.ndarray | None]  # With the census's margins, if the study has kept them.
+Rechecks = dict[int, dict[str, Any]]  # By source: what the model itself gave in the census.
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,18 @@ class Settings:
 
 class Attacker(Worker[Task]):
     def __init__(
-        self, settings: Settings, neighborhood: Neighborhood, subject: Subject, devices: list[str]
+        self,
+        settings: Settings,
+        neighborhood: Neighborhood,
+        batch_size: int,
+        rechecks: Rechecks,
+        subject: Subject,
+        devices: list[str],
     ) -> None:
         super().__init__(subject, neighborhood, devices[0])
         self._settings, self._judge = settings, subject.judge(devices[0])
+        self._second = SecondOpinion(self.engine, self._judge, batch_size)
+        self._rechecks = rechecks
         self._surrogate = subject.with_gradients(devices[0])
         self._model_in_use = threading.Lock()  # A model need not be safe for threads.
 
@@ -69,8 +83,32 @@ class Attacker(Worker[Task]):
         def confirms(path: np.ndarray) -> bool:
             return bool(class_margin(judged(path), source.label) < 0)
 
-        found = bracket(trial, census, confirms)
+        own = self._rechecks.get(source.id, {})
+        clean, least = (own.get(f"{x}_true_class_margin", np.nan) for x in ("clean", "minimum"))
+        if least < 0 and confirms(lost := trial.clean.moves[[int(own["candidate_index"])]]):
+            found = Bracket(Proof(), lost, 0)
+        else:
+            found = bracket(trial, census, confirms, partial(self._ask, trial))
+        if clean == 0:
+            found.proof.first_tie = 0
+        elif least == 0 and found.proof.first_tie != 0:
+            found.proof.first_tie = 1
         return _rows(trial, found, None if found.witness is None else judged(found.witness))
+
+    def _ask(self, trial: Trial, steps: np.ndarray, margins: np.ndarray) -> Opinion | None:
+        closest = closest_calls(trial.clean.probe.clean_scores, trial.label, margins)
+        case = Case(
+            trial.source,
+            len(steps),
+            lambda rows: paths.edits_of(steps[rows], trial.features),
+            closest,
+        )
+        if not self._second.takes(case):
+            return None
+        # Beyond the census, the model gets no more inputs than it would on the general engine.
+        most = np.inf if steps.shape[1] == 1 else _GENERAL_BUDGET
+        with self._model_in_use:
+            return next(self._second.on([case], most))
 
     def _gradients(self, counts: np.ndarray, mixtures: np.ndarray) -> np.ndarray:
         assert self._surrogate
@@ -119,12 +157,18 @@ def run_attack(job: Job, writer: StudyWriter) -> None:
     settings = Settings(request.max_moves, request.attack_budget or usual, request.seed)
     neighborhood = study.neighborhood(request.neighborhood)
     tables = open_tables(job, writer, _TABLES, **asdict(settings))
+    rechecks: Rechecks = {}
+    if study.has("rechecks"):
+        rechecks = study.table("rechecks").set_index("source_index").to_dict("index")
+    margins = {source: row["clean_true_class_margin"] for source, row in rechecks.items()}
     correct = set(study.sources.query("clean_correct")["source_index"])
+    correct |= {source for source, margin in margins.items() if margin > 0}
+    correct -= {source for source, margin in margins.items() if margin < 0}
     if not correct:
         for table in tables:
             table.write(0, table_of_rows(table.name, []))
     tasks = (task for task in _tasks(study) if task[0].id in correct)
-    build = partial(Attacker, settings, neighborhood)
+    build = partial(Attacker, settings, neighborhood, batch_size_of(study), rechecks)
     fill_by_source("Attack", job, tables, build, tasks, len(correct))
 
 

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssc_geometry.stages.attack.descent import Leads
-from ssc_geometry.stages.attack.proof import Proof, deepen, keep_witnesses, margins_until_broken
+from ssc_geometry.stages.attack.proof import (
+    AskModel,
+    Proof,
+    deepen,
+    keep_witnesses,
+    margins_until_broken,
+)
 from ssc_geometry.stages.attack.trades import prune
 from ssc_geometry.stages.attack.trial import Trial
 from ssc_geometry.stages.attack.turns import search
@@ -24,7 +30,10 @@ class Bracket:
 
 
 def bracket(
-    trial: Trial, census: np.ndarray | None, confirms: Callable[[np.ndarray], bool]
+    trial: Trial,
+    census: np.ndarray | None,
+    confirms: Callable[[np.ndarray], bool],
+    ask: AskModel = lambda steps, margins: None,
 ) -> Bracket:
     """`census` is the label's margin after each single move, if the study has kept that."""
     allowed, proof, leads = trial.budget.evaluations, Proof(), Leads()
@@ -39,15 +48,19 @@ def bracket(
     else:
         keep_witnesses(trial, singles[:, None], census)
     if not trial.witnesses:
-        proof.meet(1, census)
+        proof.put_to_model(singles[:, None], census, ask)
+    if not trial.witnesses and proof.lost is None and trial.clean.margin >= 0:
         trial.least_margin = census.min(initial=trial.clean.margin)
         leads.remember(singles[np.argsort(census, kind="stable")])
-        deepen(trial, proof, min(allowed, _QUICK_PROOF))
+        deepen(trial, proof, min(allowed, _QUICK_PROOF), ask)
         plenty = _CENSUSES_A_MOVE * len(singles) * trial.limit
         budget.evaluations = budget.spent + min(allowed, plenty)
-        search(trial, leads, fewest=proof.levels + 1)
+        if proof.lost is None:
+            search(trial, leads, fewest=proof.levels + 1)
         budget.evaluations = np.inf
-        deepen(trial, proof, allowed)
+        deepen(trial, proof, allowed, ask)
+    if proof.lost is not None:
+        return Bracket(proof, proof.lost, 0)
     return Bracket(proof, *_confirmed(trial, confirms))
 
 

@@ -4,6 +4,7 @@ An input belongs to the first level that reaches it, so paths that give equal in
 """
 
 from bisect import insort
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,13 @@ import numpy as np
 from ssc_geometry.data.neighborhoods import NOWHERE
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.trial import Trial
+from ssc_geometry.stages.census.second_opinion import Opinion
 
 # What an input has gained and lost, sorted: cell + 1 for a count more, its negative for one less.
 Change = tuple[int, ...]
 Path = tuple[tuple[int, int], ...]
+# The model's own word on the paths of one level, given the engine's margins. None if it has none.
+AskModel = Callable[[np.ndarray, np.ndarray], Opinion | None]
 
 
 @dataclass
@@ -24,6 +28,21 @@ class Proof:
     levels: int = 0
     first_tie: int | None = None  # The fewest moves with which another class equals the label.
     inputs: int = 0  # Those evaluated beyond the census.
+    lost: np.ndarray | None = None  # A path of the next level that only the model itself loses.
+    is_over: bool = False  # The model does not bear out the next level.
+
+    def put_to_model(self, steps: np.ndarray, margins: np.ndarray, ask: AskModel) -> None:
+        """Take in the next level, in which the engine finds no loss, if the model finds none."""
+        level = self.levels + 1
+        if (opinion := ask(steps, margins)) is not None:
+            if opinion.clean_margin <= 0:
+                self.first_tie = 0
+            if opinion.least_margin < 0:
+                self.lost = steps[opinion.worst]
+            self.is_over = self.lost is not None or not opinion.is_complete
+            margins = np.append(margins, opinion.least_margin)
+        if not self.is_over:
+            self.meet(level, margins)
 
     def meet(self, level: int, margins: np.ndarray) -> None:
         """Take in a whole level, in none of whose inputs the label loses."""
@@ -32,8 +51,10 @@ class Proof:
             self.first_tie = level
 
 
-def deepen(trial: Trial, proof: Proof, most_inputs: float) -> None:
+def deepen(trial: Trial, proof: Proof, most_inputs: float, ask: AskModel) -> None:
     """Go on from the census while a whole level fits, and a shorter witness could lie in it."""
+    if proof.is_over:
+        return
     seen: set[Change] = {()}
     frontier: dict[Change, Path] | None = {(): ()}
     for level in range(1, trial.limit + 1):
@@ -48,7 +69,9 @@ def deepen(trial: Trial, proof: Proof, most_inputs: float) -> None:
             proof.inputs += len(margins)
             if (margins < 0).any():
                 return
-            proof.meet(level, margins)
+            proof.put_to_model(steps, margins, ask)
+            if proof.is_over:
+                return
     proof.levels = max(proof.levels, trial.limit)  # Also if there is no further input at all.
 
 

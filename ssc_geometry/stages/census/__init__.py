@@ -8,8 +8,10 @@ from ssc_geometry.data.corpus import Source
 from ssc_geometry.models.devices import device_kind
 from ssc_geometry.records.study import matrix
 from ssc_geometry.records.writer import StudyWriter, TableWriter
+from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.forecast import Forecast
 from ssc_geometry.stages.census.outcomes import Outcomes
+from ssc_geometry.stages.census.rechecks import fill_rechecks
 from ssc_geometry.stages.census.survey import Surveyor
 from ssc_geometry.stages.census.tables import tie_columns
 from ssc_geometry.stages.census.verdicts import VerdictSurveyor
@@ -65,28 +67,28 @@ def run_census(job: Job, writer: StudyWriter) -> None:
             if request.scheduler:
                 advance(sizes[rank])
     writer.manifest.details["census_device"] = device
-    for table in tables.values():
+    *others, last = tables.values()
+    for table in others:
         table.finish()
+    fill_rechecks(job, writer, neighborhood)
+    last.finish()  # No reader sees the engine's verdicts without the model's.
 
 
 def _tables(writer: StudyWriter, device: str, exact: bool, traced: bool) -> dict[str, TableWriter]:
     """`sources` or `verdicts` comes last, so that once it is finished the others are too."""
     manifest = writer.manifest
     made_on = {} if exact else {"device": device_kind(device)}
-    tables = {"confirmations": writer.table("confirmations", bit_exact=False)}
+    tables = {n: writer.table(n, bit_exact=False) for n in ("confirmations", "closest_calls")}
     if manifest.verdict_only:  # Which moves were tried depends on the size of the device's chunks.
         return tables | {"verdicts": writer.table("verdicts", bit_exact=False, **made_on)}
     names = ["ties", "candidates", *(["traces", "replacements"] if traced else []), "sources"]
-    begun_without_ties = "candidates" in manifest.tables and "ties" not in manifest.tables
-    if begun_without_ties and manifest.options["outcomes_only"]:
-        names.remove("ties")  # Its finished sources kept no scores to count them from.
     return tables | {name: writer.table(name, bit_exact=exact, **made_on) for name in names}
 
 
 def _is_done(tables: dict[str, TableWriter], rank: int) -> bool:
-    """A source that lacks only its ties, as those of release 1.0 do, gets them from its scores."""
-    missing = [name for name, table in tables.items() if not table.has(rank)]
-    if missing != ["ties"]:
+    """A source of an earlier release lacks tables that its scores give, if it has kept those."""
+    missing = {name for name, table in tables.items() if not table.has(rank)}
+    if not missing or missing - {"ties", "closest_calls"} or "candidates" not in tables:
         return not missing
     (source,) = tables["sources"].read(rank).to_pylist()
     kept = tables["candidates"].read(rank)["scores"]
@@ -96,6 +98,8 @@ def _is_done(tables: dict[str, TableWriter], rank: int) -> bool:
     outcomes = Outcomes.of(matrix(kept).reshape(-1, len(clean)), clean, label, keep_scores=False)
     columns = {"source_index": source["source_index"], **tie_columns(clean, label, outcomes)}
     tables["ties"].write(rank, columns)
+    closest = closest_calls(clean, label, outcomes.label_margins)
+    tables["closest_calls"].write(rank, closest.table(source["source_index"]))
     return True
 
 

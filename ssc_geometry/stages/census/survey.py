@@ -13,6 +13,7 @@ from ssc_geometry.engines.protocol import Engine, Probe
 from ssc_geometry.errors import CheckError
 from ssc_geometry.progress import Advance, ignore
 from ssc_geometry.records.schemas import TRACE_METRICS, table_of_rows
+from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.outcomes import Outcomes
 from ssc_geometry.stages.census.positive_controls import failed_control
 from ssc_geometry.stages.census.tables import census_tables
@@ -118,7 +119,11 @@ class Surveyor:
         # The fixed witness comes first; should it fail, the most decisive of the others.
         others = adverse[1:][np.argsort(outcomes.label_margins[adverse[1:]], kind="stable")]
         witnesses = np.concatenate([adverse[:1], others])
-        return tables | {"confirmations": self._confirm(source, opened.moves, witnesses)}
+        closest = closest_calls(clean, source.label, outcomes.label_margins)
+        return tables | {
+            "closest_calls": closest.table(source.id),
+            "confirmations": self._confirm(source, opened.moves, witnesses),
+        }
 
     def _confirm(self, source: Source, moves: Moves, witnesses: np.ndarray) -> pa.Table:
         """Try the first few adverse moves on the judge, until one holds."""

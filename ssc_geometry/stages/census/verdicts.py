@@ -12,6 +12,7 @@ from ssc_geometry.progress import Advance, ignore
 from ssc_geometry.records.outcomes import class_margin
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.stages.census import ordering
+from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.survey import Records, Surveyor, demand_finite
 from ssc_geometry.stages.census.tables import clean_columns, least
 from ssc_geometry.threads import map_threads
@@ -81,8 +82,10 @@ class VerdictSurveyor(Surveyor):
             "minimum_true_class_margin": least(search.margins[tried]),
             **(witness if len(adverse) else dict.fromkeys(witness)),
         }
+        closest = closest_calls(search.clean, source.label, search.margins)
         return {
             "verdicts": build_table("verdicts", row),
+            "closest_calls": closest.table(source.id),
             "confirmations": self._confirm(source, search.moves, adverse),
         }
 

@@ -1,0 +1,108 @@
+"""Whether rounding can decide spikes is read from a graph, and such spikes are found."""
+
+import numpy as np
+import pytest
+import torch
+from graph_checks import sparse_counts
+
+from ssc_geometry.data.neighborhoods import ADJACENT
+from ssc_geometry.engines.graph.engine import GraphEngine
+from ssc_geometry.graph.capture import capture
+from ssc_geometry.graph.capture.proof import prove_on_run
+from ssc_geometry.graph.definition import Definition
+from ssc_geometry.graph.nodes import CaptureError, Elementwise
+from ssc_geometry.graph.rounding import rounding_decides
+
+SEEDED = torch.Generator().manual_seed(0)
+WEIGHTS, OUT = 0.4 * torch.randn(10, 40, generator=SEEDED), torch.randn(40, 3, generator=SEEDED)
+RANDOM = 0.5 + torch.rand(40, generator=SEEDED)
+BY_CHANNEL = WEIGHTS.abs().amax(0) / 127
+COUNTS = sparse_counts(8, 10, 1)
+
+
+def on_grid(step):
+    return (WEIGHTS / step).round() * step
+
+
+def layer(weights, threshold=1.0, after=lambda x: x, leak=0.9, start=0.0, seen=None):
+    def model(x):
+        v, total = start, 0
+        for step in x.unbind(1):
+            v = leak * v + after(step @ weights.to(x.dtype))
+            if seen is not None:
+                seen.append(v - threshold)
+            spikes = (v - threshold >= 0).to(x.dtype)
+            v, total = v * (1 - spikes), total + spikes
+        return total @ OUT.to(x.dtype)
+
+    return model
+
+
+def graph_of(model, counts=COUNTS):
+    return capture(model, torch.tensor(counts[None], dtype=torch.float32))
+
+
+DECIDED = {
+    "int8": layer(on_grid(1 / 127)),
+    "tenths": layer(on_grid(0.1), leak=1.0),
+    "thousandths": layer(on_grid(0.001)),
+    "signs": layer(WEIGHTS.sign() * 0.3, 0.9),
+    "by channel": layer(on_grid(BY_CHANNEL), 100 * BY_CHANNEL),
+    "behind a scale and a shift": layer(on_grid(0.1), RANDOM + 0.37, lambda x: x * RANDOM + 0.37),
+    "whole, then scaled": layer((10 * WEIGHTS).round(), after=lambda x: x * 0.1),
+    "half a step, by its leak": layer(on_grid(0.4), leak=0.5),
+    "clamped": layer(on_grid(0.1), after=lambda x: x.clamp(-2, 2)),
+    "only after a reset": layer(on_grid(0.1), start=RANDOM - 0.5),
+}
+UNDECIDED = {
+    "float": layer(WEIGHTS),
+    "eighths": layer(on_grid(1 / 8)),
+    "whole and clamped": layer((10 * WEIGHTS).round(), 8.0, lambda x: x.clamp(-16, 16)),
+    "threshold off the grid": layer(on_grid(WEIGHTS.abs().max() / 127)),
+    "off each channel's grid": layer(on_grid(BY_CHANNEL)),
+    "shifted off the grid": layer(on_grid(0.1), after=lambda x: x + RANDOM / 7),
+}
+
+
+@pytest.mark.parametrize("name", [*DECIDED, *UNDECIDED])
+def test_the_graph_shows_whether_rounding_decides(name):
+    assert rounding_decides(graph_of((DECIDED | UNDECIDED)[name])) == (name in DECIDED)
+
+
+@pytest.mark.parametrize("dense", [True, False])
+def test_decisions_near_the_threshold_are_those_that_float64_finds(dense):
+    seen, weights = [], on_grid(0.05)
+    engine = GraphEngine({len(COUNTS): graph_of(layer(weights))}, dense=dense)
+    moves = ADJACENT.moves(COUNTS)
+    found = engine.open_counting(COUNTS).evaluate(moves).scores
+    assert np.array_equal(found[:, :-1], engine.open(COUNTS).evaluate(moves).scores)
+    # Past a first such decision, a neuron's spikes depend on who does the rounding.
+    layer(weights, seen=seen)(torch.tensor(moves.apply(COUNTS)).double())
+    neurons_near = (torch.stack(seen).abs() < 1e-6).any(0).sum(1).numpy()
+    assert len(set(neurons_near)) > 1
+    assert (found[:, -1] >= neurons_near).all() and np.mean(found[:, -1] == neurons_near) > 0.5
+
+
+def test_a_proof_excuses_disputes_within_rounding_and_no_other():
+    counts = sparse_counts(30, 10, 2)[None]
+    graph = graph_of(layer(on_grid(0.1), leak=1.0), counts[0])
+
+    def prove_with(flips):
+        decisions, latest, flipped = {}, {}, []
+
+        def flip(number, step, value):
+            node = graph.nodes[number]
+            if isinstance(node, Elementwise) and node.operation == "ge":
+                chosen = flips(latest[node.arguments[0]].abs(), step)
+                flipped.append(int(chosen.sum()))
+                value = torch.where(chosen, 1 - value, value)
+                decisions[number, step] = value[0].numpy()
+            latest[number] = value
+            return value
+
+        prove_on_run(graph, counts, decisions, Definition(graph).scores(counts, flip))
+        return sum(flipped)
+
+    assert prove_with(lambda away, step: away < 1e-6) > 5
+    with pytest.raises(CaptureError, match="decides 1 of"):
+        prove_with(lambda away, step: (step == 9) & (torch.arange(40) == away.argmax()))

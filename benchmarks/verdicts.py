@@ -1,6 +1,6 @@
 """Hold an audit's verdicts to a plain loop over the model itself, on seeded networks.
 
-    python -m benchmarks.verdicts [--networks 48] [--sources 64]
+    python -m benchmarks.verdicts [--networks 42] [--sources 72]
 
 A verdict is false if the source is called robust, and one move makes the model prefer another
 class both alone and in a batch. It exits with 1 if there is one.
@@ -38,6 +38,8 @@ class Network(nn.Module):
         self.subtracts, self.is_strict = (torch.rand(2) < 0.5).tolist()
         self.votes, self.threshold = kind == "voting", torch.ones(_NEURONS)
         self.forth = 0.05 + 0.35 * torch.randn(_FEATURES, _NEURONS)
+        if self.votes:  # Every neuron gets the same drive, so that no class always wins.
+            self.forth += 0.05 - self.forth.mean(0)
         self.back = 0.15 * torch.randn(_NEURONS, _NEURONS)
         self.out, self.norm = nn.Linear(_NEURONS, _CLASSES), nn.Sequential()
         step = torch.full((_NEURONS,), 0.1 if "tenths" in kind else 1 / 127)
@@ -104,7 +106,7 @@ def measure(kind: str, seed: int, sources: int, out: Path, **options: Any) -> Co
 
         return run
 
-    options = {"stages": ["census"], "workers": 1, "quiet": True} | options
+    options = {"stages": ["census"], "workers": 1, "quiet": True, "outcomes_only": True} | options
     with patch.object(census, "fill_rechecks", timed("confirming, ms", census.fill_rechecks)):
         timed("audit, ms", lambda: ssc_geometry.audit(network, inputs, labels, out, **options))()
     study = ssc_geometry.load(out)
@@ -132,8 +134,8 @@ def measure(kind: str, seed: int, sources: int, out: Path, **options: Any) -> Co
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--networks", type=int, default=48)
-    parser.add_argument("--sources", type=int, default=64, help="of each network")
+    parser.add_argument("--networks", type=int, default=42)
+    parser.add_argument("--sources", type=int, default=72, help="of each network")
     parsed = parser.parse_args()
     torch.set_num_threads(1)
     totals: dict[str, Counter[str]] = {kind: Counter() for kind in (*KINDS, "all")}

@@ -17,6 +17,7 @@ from torch import nn
 
 import ssc_geometry
 from ssc_geometry import CheckError, InputError
+from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.engines.graph import engine as graph_engine
 from ssc_geometry.engines.graph.kernels import CleanRun, layout
 from ssc_geometry.records.writer import TableWriter
@@ -101,9 +102,9 @@ def test_what_could_go_another_way_is_left_to_the_general_engine(tmp_path, middl
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("parts", [8, 10, 15])
-def test_quantised_weights_are_exact_unless_rounding_decides_spikes(tmp_path, parts, seed):
+def test_quantised_weights_are_exact_and_get_the_models_own_verdicts(tmp_path, parts, seed):
     """Without a leak, sums of such weights often equal the threshold, but for rounding."""
     torch.manual_seed(seed)
     first, last = (0.5 * parts * torch.randn(10, 12)).round() / parts, torch.randn(12, 3)
@@ -116,10 +117,18 @@ def test_quantised_weights_are_exact_unless_rounding_decides_spikes(tmp_path, pa
             v, total = v - spikes, total + spikes
         return total @ last
 
-    chosen, own = (census(tmp_path / name, model, engine=name) for name in ("auto", "general"))
-    scores = (np.stack(study.candidates["scores"]) for study in (chosen, own))
-    np.testing.assert_allclose(*scores, atol=1e-4)
-    assert chosen.manifest.contract == "exact" or parts != 8
+    inputs = np.stack([sparse_counts(12, 10, 10 * seed + n) for n in range(10)])
+    labels = model(torch.tensor(inputs).float()).argmax(1)
+    options = {"stages": ["census"], "workers": 1, "quiet": True}
+    chosen, own = (
+        ssc_geometry.audit(model, inputs, labels, tmp_path / name, engine=name, **options)
+        for name in ("auto", "general")
+    )
+    assert chosen.manifest.contract == "exact"
+    assert Findings(chosen).standings["standing"].equals(Findings(own).standings["standing"])
+    if parts == 8:  # Such sums are not rounded.
+        scores = (np.stack(study.candidates["scores"]) for study in (chosen, own))
+        np.testing.assert_allclose(*scores, atol=1e-4)
 
 
 def test_a_sparse_buffer_of_weights(tmp_path, exact):

@@ -18,7 +18,7 @@ from ssc_geometry.records.verify import verify_records
 from ssc_geometry.subjects.own_model import OwnModel
 
 INPUTS, LABELS = [np.eye(3, 2, dtype=int), np.ones((3, 2), int)], [0, 1]
-CENSUS = {"ties", "inputs", "sources", "candidates", "confirmations"}
+CENSUS = {"ties", "inputs", "sources", "candidates", "confirmations", "closest_calls", "rechecks"}
 
 
 def first_step(x):

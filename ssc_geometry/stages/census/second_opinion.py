@@ -29,6 +29,7 @@ _NEIGHBORS_A_LONE_CALL = 1000  # Where only lone runs are a check, few neighbors
 # A spike that rounding flips disturbs a network as a move does. A source is out of its reach if
 # the label leads everywhere by so many times the most that any move, or rounding, has shifted it.
 _SAFE_SWINGS = 2
+_CELLS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,9 @@ class Case:
     def counts(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         clean = self.source.counts
         if len(rows):
-            for changes in dense_changes(self.edits(rows), len(rows), 1, clean.shape):
-                yield clean + changes[0]
+            at_once = max(1, _CELLS_AT_ONCE // clean.size)
+            for changes in dense_changes(self.edits(rows), len(rows), at_once, clean.shape):
+                yield from clean + changes
 
 
 @dataclass

@@ -10,10 +10,11 @@ from textwrap import shorten
 import numpy as np
 
 from ssc_geometry.caching import cached
+from ssc_geometry.compiler.cpu.backend import CPU
+from ssc_geometry.compiler.program import demand_room
 from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine, is_quicker_dense
-from ssc_geometry.engines.graph.kernels.planning import plan
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.capture.proof import scores_agree
@@ -117,7 +118,7 @@ def _proven_form(
             for counts in examples:
                 graphs[len(counts)] = sharing_arrays(graph_on(counts), arrays)
                 if len(graphs) == 1:
-                    plan(graphs[len(counts)])  # Refuses a run that is too large to keep.
+                    demand_room(graphs[len(counts)], CPU)
                 advance(1)
         if plain != busier:  # That may be only a counter, or a log.
             _demand_same(graph_on(_busier(compared[0]), prove=False), graphs)

@@ -18,13 +18,15 @@ PLUMBING = {
 }
 PLUMBING |= {"__version__"}
 # A package may import only those before it.
-ORDER = ["data", "records", "request", "models", "graph", "engines", "subjects", "stages"]
-ORDER += ["analysis", "report", "paper", "capsule", "loading", "identity", "pipeline", "training"]
+ORDER = ["data", "records", "request", "models", "graph", "compiler", "engines", "subjects"]
+ORDER += ["stages", "analysis", "report", "paper", "capsule", "loading", "identity", "pipeline"]
+ORDER += ["training"]
 READERS = ["data", "records", "analysis", "report", "paper", "capsule", "loading"]
 MAY_IMPORT = (
     {name: set() for name in PLUMBING}
     | {name: set(ORDER[:place]) for place, name in enumerate(ORDER)}
     | {name: set(READERS[:place]) for place, name in enumerate(READERS)}  # They run no model.
+    | {"compiler": {"graph"}}
     | {"api": set(ORDER), "cli": set(ORDER)}
 )
 ON_TOP = {"__init__", "__main__"}

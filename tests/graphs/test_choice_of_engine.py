@@ -18,8 +18,9 @@ from torch import nn
 import ssc_geometry
 from ssc_geometry import CheckError, InputError
 from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.compiler import layout
+from ssc_geometry.compiler.program import CleanRun
 from ssc_geometry.engines.graph import engine as graph_engine
-from ssc_geometry.engines.graph.kernels import CleanRun, layout
 from ssc_geometry.records.writer import TableWriter
 from ssc_geometry.subjects import exact_form
 

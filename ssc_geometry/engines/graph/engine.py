@@ -6,8 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from ssc_geometry.compiler.cpu.backend import CPU
+from ssc_geometry.compiler.program import Program
 from ssc_geometry.data.neighborhoods import Moves
-from ssc_geometry.engines.graph.kernels import Program
 from ssc_geometry.engines.graph.probes import DenseProbe, KernelProbe, dense_batch
 from ssc_geometry.engines.protocol import Probe
 from ssc_geometry.errors import CheckError, InputError
@@ -56,7 +57,7 @@ class GraphEngine:
         if isinstance(near, KernelProbe) and near.clean.program.graph is graph:
             return KernelProbe(near.clean.rebased(counts))
         with self._building:
-            silence = self._programs(graph).silence
+            silence = self._programs(graph, CPU).silence
         return KernelProbe(silence.rebased(counts))
 
     def guard(self, counts: np.ndarray, moves: Moves) -> None:

@@ -6,15 +6,16 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 from torch import Tensor
 
+from ssc_geometry.compiler.program import CleanRun
 from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.edits import dense_changes
-from ssc_geometry.engines.graph.kernels import CleanRun
-from ssc_geometry.engines.graph.traces import TraceSums, boundary_metrics, clean_energies
+from ssc_geometry.engines.graph.traces import boundary_metrics, clean_energies
 from ssc_geometry.engines.protocol import Evaluation
 from ssc_geometry.engines.traces import no_traces
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.gradients import SOFTNESS, Surrogate, kept_nodes
 from ssc_geometry.graph.nodes import Graph, Windowed
+from ssc_geometry.graph.trace_sums import TraceSums
 
 _ELEMENTS_A_BATCH = {"cpu": 2**23, "cuda": 2**27}
 

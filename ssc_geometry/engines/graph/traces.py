@@ -1,36 +1,12 @@
-"""The trace metrics of a graph's boundaries, with every float64 sum in one fixed order.
-
-A boundary may put out membranes, whose sums depend on their order. So each tap keeps 16 running
-sums, of which element i joins number i mod 16, step after step. The kernels do the same.
-"""
+"""The trace metrics of a graph's boundaries, with every float64 sum in one fixed order."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ssc_geometry.engines.graph.kernels.neurons import TRACE_SUMS
-from ssc_geometry.engines.graph.kernels.tiles import TILE
 from ssc_geometry.engines.traces import trace_metrics
 from ssc_geometry.graph.nodes import Graph
-
-
-class TraceSums:
-    """For outputs a, the clean ones c and Δ = a − c: Σ|Δ|, ΣΔ², ΣΔ, Σ(a² − c²), flips."""
-
-    def __init__(self, graph: Graph, neighbors: int) -> None:
-        self._positions = {number: position for position, number in enumerate(graph.taps)}
-        self.sums = np.zeros((neighbors, len(graph.taps), TRACE_SUMS, TILE))
-
-    def add(self, number: int, outputs: np.ndarray, clean: np.ndarray) -> None:
-        """One step of one tap: [neighbor, element] and [element]."""
-        a, c = outputs.astype(np.float64), clean.astype(np.float64)
-        change = a - c
-        terms = np.stack([abs(change), change**2, change, a**2 - c**2, (a > 0.5) != (c > 0.5)], 1)
-        tiles = np.pad(terms, [(0, 0), (0, 0), (0, -len(c) % TILE)]).reshape(
-            *terms.shape[:2], -1, TILE
-        )
-        running = self.sums[:, self._positions[number]]
-        running[:] = np.concatenate([running[:, :, None], tiles], axis=2).cumsum(2)[:, :, -1]
+from ssc_geometry.graph.trace_sums import TRACE_TERMS
 
 
 def clean_energies(graph: Graph, value: Callable[[int, int], np.ndarray]) -> list[float]:
@@ -45,7 +21,7 @@ def clean_energies(graph: Graph, value: Callable[[int, int], np.ndarray]) -> lis
 
 def boundary_metrics(graph: Graph, sums: np.ndarray, energies: list[float]) -> np.ndarray:
     """From `TraceSums.sums` to [neighbor, boundary, metric]."""
-    totals = np.zeros((len(graph.boundaries), len(sums), TRACE_SUMS))
+    totals = np.zeros((len(graph.boundaries), len(sums), TRACE_TERMS))
     for position, of_boundary in enumerate(graph.taps.values()):
         totals[of_boundary] += sums[:, position].cumsum(-1)[..., -1]
     metrics = []

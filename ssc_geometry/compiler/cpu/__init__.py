@@ -1,0 +1,1 @@
+"""The back end for the processor at hand, through LLVM."""

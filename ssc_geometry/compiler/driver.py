@@ -1,0 +1,110 @@
+"""The generated function: run the kernels from a neighbor's first edit until no change is left."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from typing import Self
+
+from ssc_geometry.compiler.code import F32, F64, I32, I64, Code, Value, Variable
+from ssc_geometry.compiler.kernels import copies, float_sums, integer_sums, neurons, reductions
+from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
+from ssc_geometry.compiler.layout import Layout
+from ssc_geometry.compiler.tiles import Kernel, Output, Step
+from ssc_geometry.graph import nodes
+from ssc_geometry.graph.trace_sums import RUNNING_SUMS, TRACE_TERMS
+
+# By the type of a group's first node. Each takes the layout, the group and that node.
+_LAY_OUT: dict[type, Callable[..., Kernel]] = {
+    nodes.Input: copies.lay_out_input,
+    nodes.Gather: copies.lay_out_gather,
+    nodes.Elementwise: neurons.lay_out,
+    nodes.IntegerSum: integer_sums.lay_out,
+    nodes.FloatSum: float_sums.lay_out,
+    nodes.Reduce: reductions.lay_out,
+}
+
+
+@dataclass(frozen=True)
+class Driver:
+    kernels: tuple[Kernel, ...]
+    scores: Output
+    lanes: int
+    columns: int
+    taps: int
+    timed: bool = False
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        """Completes the layout with what the kernels need."""
+        graph, kernels = layout.graph, []
+        for group in layout.plan.groups:
+            node = graph.nodes[group.nodes[0]]
+            kernels.append(_LAY_OUT[type(node)](layout, group, node))
+        scores = layout.output(len(graph.nodes) - 1)
+        columns = layout.schedule().shape[1]
+        return cls(tuple(kernels), scores, layout.lanes, columns, len(graph.taps))
+
+    def write(self, code: Code) -> Value:
+        """The result is 0, or 1 if a sum has met a term that it cannot hold."""
+        overflow, starts = code.variable(0), code.arguments["edit_starts"]
+        with code.each_neighbor() as neighbor:
+            first, end = starts.number(neighbor), starts.number(neighbor + 1)
+            with code.when(first < end):
+                self._neighbor(code, neighbor, first, end, overflow)
+        return overflow.value
+
+    def _neighbor(
+        self, code: Code, neighbor: Value, first: Value, end: Value, overflow: Variable
+    ) -> None:
+        given = code.arguments
+        code.clear(given["masks"], given["mask_bytes"])
+        traces = given["traces"].at(
+            neighbor * (self.taps * TRACE_TERMS * RUNNING_SUMS * F64.nbytes)
+        )
+        own_scores = given["scores"].at(neighbor * (self.scores.tiles * self.lanes * F32.nbytes))
+        next_edit = code.variable(first)
+        time = code.variable(given["edits"].number(first * EDIT_FIELDS))
+        # The last step that an edit, or a value that has changed so far, can still reach.
+        last_step = code.variable(given["edits"].number((end - 1) * EDIT_FIELDS))
+        with code.repeat_while(lambda: time.value <= last_step.value):
+            row = given["schedule"].at(time.value * (self.columns * I32.nbytes))
+            step = Step(code, self.lanes, time.value, row, next_edit, end, traces, overflow)
+            for position, kernel in enumerate(self.kernels):
+                started = code.apply("clock", I64) if self.timed else None
+                _run_if_reached(step, kernel, last_step)
+                if started is not None:
+                    spent = code.apply("clock", I64) - started
+                    code.merge("add", given["cycles"].at(position * I64.nbytes), spent)
+            scores = step.open(self.scores)
+            with scores.mask.each() as tile:
+                own_scores.store(scores.working(tile), tile)
+            time.value += 1
+
+
+def _run_if_reached(step: Step, kernel: Kernel, last_step: Variable) -> None:
+    if not kernel.inputs:
+        _run(step, kernel, last_step)
+        return
+    distinct = {view.mask: view for view in kernel.inputs}.values()
+    is_reached = reduce(or_, (step.open(view).mask.any() for view in distinct))
+    reached, left_alone = step.code.either(is_reached)
+    with reached:
+        _run(step, kernel, last_step)
+    with left_alone:
+        for output in kernel.outputs:
+            step.open(output).mask.clear()
+
+
+def _run(step: Step, kernel: Kernel, last_step: Variable) -> None:
+    kernel.emit(step)
+    for output in kernel.outputs:
+        if output.read_until is not None:
+            read_until = step.row.number(output.read_until)
+            reaches_further = step.open(output).mask.any() & (read_until > last_step.value)
+            last_step.value = reaches_further.where(read_until, last_step.value)
+    with step.code.when(step["new_clean"].is_set(), rarely=True):
+        for output in kernel.outputs:
+            tiles, row = step.open(output), step.place("new_clean", output.clean)
+            with tiles.mask.each() as tile:
+                row.store(tiles.working(tile), tile)

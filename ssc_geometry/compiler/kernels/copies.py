@@ -1,0 +1,104 @@
+"""The kernels that compute nothing: the input's edits, and gathers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssc_geometry.compiler.code import F32, I32, Value
+from ssc_geometry.compiler.layout import Layout, lists
+from ssc_geometry.compiler.plan import Group
+from ssc_geometry.compiler.tiles import WORD_BITS, Kernel, Mask, Step, Tiles, listed, pieces
+from ssc_geometry.graph.nodes import Gather, Input, Part
+
+EDIT_FIELDS = 3  # Step, feature and amount.
+_JOB_FIELDS = 6
+_JOB_BYTES = _JOB_FIELDS * I32.nbytes
+
+
+class InputEdits(Kernel):
+    """A neighbor's edits come in the order of their steps."""
+
+    def emit(self, step: Step) -> None:
+        result = step.open(self.outputs[0])
+        result.mask.clear()
+
+        def field(number: int) -> Value:
+            return step["edits"].number(step.next_edit.value * EDIT_FIELDS + number)
+
+        def is_due() -> Value:
+            return (step.next_edit.value < step.end_of_edits) & field(0).equals(step.time)
+
+        with step.code.repeat_while(is_due):
+            feature, amount = field(1), field(2)
+            result.claim(feature // step.lanes)
+            result.work.store(result.work.load(F32, feature) + amount.to(F32), feature)
+            step.next_edit.value += 1
+
+
+@dataclass(frozen=True)
+class Copies(Kernel):
+    """Pass each change of a source on. A job is one part at one step."""
+
+    first_job: int  # This and the next are columns, with offsets in the buffer `varying`.
+    end_of_jobs: int
+
+    def emit(self, step: Step) -> None:
+        code, result, lanes = step.code, step.open(self.outputs[0]), step.lanes
+        result.mask.clear()
+        offset = code.variable(step.row.number(self.first_job))
+        with code.repeat_while(lambda: offset.value < step.row.number(self.end_of_jobs)):
+            job = step["varying"].at(offset.value)
+            mask, work, clean, words, listing, by_tile = map(job.number, range(_JOB_FIELDS))
+            offset.value += _JOB_BYTES
+            changed, targets = Mask(step["masks"].at(mask), words), step["varying"].at(listing)
+            # Its size may be left at one tile, since padding is copied nowhere.
+            source = Tiles(changed, step["work"].at(work), step["clean"].at(clean), lanes, lanes)
+            with changed.each() as tile:
+                tiles, elements = code.either(by_tile.differs(0))
+                with tiles, listed(targets, tile) as target:
+                    result.work.store(source.working(tile), target)
+                    result.mask.mark(target)
+                with elements, code.set_bits(source.differing(tile, source.working(tile))) as lane:
+                    value = source.work.load(I32, tile * lanes + lane)
+                    with listed(targets, tile * lanes + lane) as target:
+                        result.claim(target // lanes)
+                        result.work.store(value, target)
+
+
+def lay_out_input(layout: Layout, group: Group, node: Input) -> InputEdits:
+    return InputEdits((), (layout.output(group.nodes[0]),))
+
+
+def lay_out_gather(layout: Layout, group: Group, node: Gather) -> Copies:
+    steps, jobs = [np.empty(0, int)], [np.empty((0, _JOB_FIELDS), int)]
+    for part in node.parts:
+        place = layout.places[part.source]
+        tiles = layout.tiles(layout.graph.nodes[part.source].size)
+        steps.append(np.flatnonzero(part.steps))
+        read_at = steps[-1] - part.lag
+        by_tile, targets = _targets(part, tiles, node.size, layout.lanes)
+        fields = [place.mask[read_at], place.work[read_at], place.clean[read_at]]
+        fields += [pieces(tiles, WORD_BITS), layout.varying.add(targets), by_tile]
+        jobs.append(np.stack(np.broadcast_arrays(*fields), axis=1))
+    at_step = np.concatenate(steps)
+    in_order = np.concatenate(jobs)[np.argsort(at_step, kind="stable")].astype(np.int32)
+    starts = np.cumsum(np.bincount(at_step + 1, minlength=layout.graph.steps + 1))
+    offsets = layout.varying.add(in_order) + _JOB_BYTES * starts
+    output = layout.output(group.nodes[0])
+    return Copies((), (output,), layout.column(offsets[:-1]), layout.column(offsets[1:]))
+
+
+def _targets(part: Part, source_tiles: int, size: int, lanes: int) -> tuple[bool, np.ndarray]:
+    """Whether it copies whole tiles, and for each of its source's tiles or elements, where to."""
+    leads = part.targets % lanes == 0
+    targets, origins = part.targets[leads], part.origins[leads]
+    whole_targets = np.add.outer(targets, range(lanes)).ravel()
+    whole_origins = np.add.outer(origins, range(lanes)).ravel()
+    inside = whole_targets < size
+    if (
+        not (origins % lanes).any()
+        and np.array_equal(whole_targets[inside], part.targets)
+        and np.array_equal(whole_origins[inside], part.origins)
+    ):
+        return True, lists(origins // lanes, source_tiles, targets // lanes)
+    return False, lists(part.origins, source_tiles * lanes, part.targets)

@@ -1,0 +1,95 @@
+"""Weighted sums of real numbers. Their order matters, so a changed window is summed afresh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssc_geometry.compiler.code import F32, I32, Value
+from ssc_geometry.compiler.layout import Layout, distinct_lists, padded
+from ssc_geometry.compiler.plan import Group
+from ssc_geometry.compiler.tiles import Kernel, Step, Tiles, listed, pieces
+from ssc_geometry.graph.nodes import NO_TERM, FloatSum
+
+
+@dataclass(frozen=True)
+class OrderedSum(Kernel):
+    """A window is one position of one group. Lanes take its channels, so each keeps the order."""
+
+    windows: int
+    groups: int
+    terms: int
+    channels: int
+    chunk_lanes: int  # Channels that are summed at a time.
+    index: int  # This and the next three are offsets in the fixed buffer.
+    weights: int
+    biases: int
+    reached_by: int  # For each tile of the source, a list of windows.
+    touched: int  # A mask, with a bit for each window.
+    term_list: int  # In the working buffer: the numbers, and then the values, of a window's terms.
+    sums: int  # In the working buffer too.
+
+    part = "sums of real numbers"
+
+    def emit(self, step: Step) -> None:
+        code, source, result = step.code, step.open(self.inputs[0]), step.open(self.outputs[0])
+        touched, sums = step.mask(self.touched, self.windows), step["work"].at(self.sums)
+        with source.mask.each() as tile, listed(step["fixed"].at(self.reached_by), tile) as window:
+            touched.mark(window)
+        with code.count(0, self.inputs[0].tiles) as tile:
+            source.fill(tile)
+        result.mask.clear()
+        with touched.each() as window:
+            self._sum(step, source, window, sums)
+            first = window * self.channels
+            last = first + (self.channels - 1)
+            with code.count(first // step.lanes, last // step.lanes + 1) as tile:
+                result.claim(tile)
+            with code.share_out(0, self.channels) as channel:
+                result.work.store(sums.load(F32, channel), first + channel)
+        touched.clear()
+
+    def _sum(self, step: Step, source: Tiles, window: Value, sums: Value) -> None:
+        code, numbers, count = step.code, step["work"].at(self.term_list), step.code.variable(0)
+        values = numbers.at(self.terms * I32.nbytes)
+        index = step["fixed"].at(window * (self.terms * I32.nbytes) + self.index)
+        # A term of zero is left out: it adds ±0 to a sum that is never −0, which changes nothing.
+        with code.share_out(0, self.terms) as k:
+            is_term = index.number(k).differs(NO_TERM)
+            value = source.work.load(F32, is_term.where(index.number(k), 0))
+            code.append(count, is_term & value.differs(0), (numbers, k.to(I32)), (values, value))
+        floats, chunks = F32.times(self.chunk_lanes), pieces(self.channels, self.chunk_lanes)
+        group = window % self.groups
+        with code.count(0, chunks) as chunk:
+            total = code.variable(0, floats)
+            first = (group * (self.terms * chunks) + chunk) * floats.nbytes
+            weights = step["fixed"].at(first + self.weights)
+            with code.count(0, count.value) as term:
+                row = weights.load(floats, numbers.number(term) * chunks)
+                total.value += row * values.load(F32, term)
+            bias = step["fixed"].at(self.biases).load(floats, group * chunks + chunk)
+            sums.store(total.value + bias, chunk)
+
+
+def lay_out(layout: Layout, group: Group, node: FloatSum) -> OrderedSum:
+    (groups, terms, channels), source = node.weight.shape, layout.view(node.source, node.steps)
+    index = node.index.reshape(-1, terms)
+    windows, numbers = np.nonzero(index != NO_TERM)
+    widths = layout.tuning.float_sum_lanes
+    lanes = next((n for n in widths if n >= channels), widths[-1])
+    reached_by = distinct_lists(index[windows, numbers] // layout.lanes, windows, source.tiles)
+    return OrderedSum(
+        inputs=(source,),
+        outputs=(layout.output(group.nodes[0]),),
+        windows=len(index),
+        groups=groups,
+        terms=terms,
+        channels=channels,
+        chunk_lanes=lanes,
+        index=layout.fixed.add(index.astype(np.int32)),
+        weights=layout.fixed.add(padded(node.weight, lanes)),
+        biases=layout.fixed.add(padded(node.bias, lanes)),
+        reached_by=layout.fixed.add(reached_by),
+        touched=layout.new_mask(len(index)),
+        term_list=layout.work.reserve(terms * (I32.nbytes + F32.nbytes)),
+        sums=layout.work.reserve((channels + lanes) * F32.nbytes),
+    )

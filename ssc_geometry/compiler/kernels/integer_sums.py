@@ -1,0 +1,169 @@
+"""Integer sums: the clean sum, plus a row of weights for each input that has changed.
+
+Integer addition is associative, even where it wraps around on the way, so this equals the dense
+product. A wide sum is kept in float64, which holds its integers exactly.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ssc_geometry.compiler.code import F32, F64, I32, I64, Kind, Value
+from ssc_geometry.compiler.layout import Layout, lists, padded
+from ssc_geometry.compiler.plan import Group
+from ssc_geometry.compiler.tiles import Kernel, Step, Tiles, pieces
+from ssc_geometry.graph.grids import LARGEST_TERM
+from ssc_geometry.graph.nodes import NO_TERM, IntegerSum
+
+
+@dataclass(frozen=True)
+class _Sum(Kernel):
+    unit: float
+    kind: Kind  # Of one sum.
+    clean_sums: int  # A column.
+    scales: int  # Offsets are in the fixed buffer, unless they name another.
+    weights: int
+
+    part = "weighted sums"
+
+    @contextmanager
+    def _changes(self, step: Step) -> Iterator[tuple[Value, Value]]:
+        """Each changed element of the source, with the whole number by which it has changed."""
+        source = step.open(self.inputs[0])
+        with source.mask.each() as tile:
+            differing = source.working(tile).differs(source.unchanged(tile)).ballot()
+            with step.code.set_bits(differing & source.inside(tile)) as lane:
+                element = tile * step.lanes + lane
+                new, old = source.work.load(F32, element), source.clean.load(F32, element)
+                fits = abs(new) <= LARGEST_TERM / self.unit
+                step.overflow.value |= fits.equals(0).to(I64)
+                yield element, (fits.where(new - old, 0) * self.unit).to(self.kind)
+
+    def _finish(self, step: Step, result: Tiles, tile: Value, added: Value) -> None:
+        offset = step.row.number(self.clean_sums) + tile * added.kind.nbytes
+        at_next_step = offset + self.outputs[0].tiles * added.kind.nbytes
+        step.code.prefetch(step["clean"].at(at_next_step))
+        sums = step["clean"].at(offset).load(added.kind) + added
+        scale = step["fixed"].at(self.scales).load(F32.times(step.lanes), tile)
+        result.put(tile, sums.to(F32) * scale)
+        with step.code.when(step["new_clean"].is_set(), rarely=True):
+            step["new_clean"].at(offset).store(sums)
+
+
+@dataclass(frozen=True)
+class Linear(_Sum):
+    """The changes are listed, and then added up in registers, a chunk of tiles at a time."""
+
+    chunk_tiles: int
+    row_offsets: int  # For each element of the source, where its weights are.
+    changed_rows: int  # This and the next are the list, in the working buffer.
+    amounts: int
+
+    def emit(self, step: Step) -> None:
+        code, result, count = step.code, step.open(self.outputs[0]), step.code.variable(0)
+        rows, amounts = step["work"].at(self.changed_rows), step["work"].at(self.amounts)
+        with self._changes(step) as (element, amount):
+            rows.store(step["fixed"].at(self.row_offsets).load(I32, element), count.value)
+            amounts.store(amount, count.value)
+            count.value += 1
+        result.mask.clear()
+
+        def add_up(first: Value, tiles: int) -> None:
+            totals = [code.variable(0, self.kind.times(step.lanes)) for _ in range(tiles)]
+            integers = I32.times(step.lanes)
+            weights = step["fixed"].at(first * integers.nbytes + self.weights)
+            with code.count(0, count.value) as change:
+                row, amount = weights.at(rows.number(change)), amounts.load(self.kind, change)
+                for i, total in enumerate(totals):
+                    total.value += row.load(integers, i).to(self.kind) * amount
+            for i, total in enumerate(totals):
+                self._finish(step, result, first + i, total.value)
+
+        chunks, rest = divmod(self.outputs[0].tiles, self.chunk_tiles)
+        if chunks:
+            with code.count(0, chunks) as chunk:
+                add_up(chunk * self.chunk_tiles, self.chunk_tiles)
+        if rest:
+            add_up(code.value(chunks * self.chunk_tiles), rest)
+
+
+@dataclass(frozen=True)
+class Convolution(_Sum):
+    """A change adds a row of channels at each position whose window holds it."""
+
+    channels: int
+    chunk_lanes: int  # A row is added so many channels at a time. Its padding adds zeros.
+    uses: int  # For each element of the source, a list of (first output, where the weights are).
+    added: int  # In the working buffer; all zero between steps.
+    touched: int  # A mask.
+
+    def emit(self, step: Step) -> None:
+        code, result, lanes = step.code, step.open(self.outputs[0]), step.lanes
+        uses, added = step["fixed"].at(self.uses), step["work"].at(self.added)
+        touched = step.mask(self.touched, self.outputs[0].tiles)
+        chunks, integers = pieces(self.channels, self.chunk_lanes), I32.times(self.chunk_lanes)
+        with (
+            self._changes(step) as (element, amount),
+            code.share_out(uses.number(element), uses.number(element + 1), chunks) as use,
+        ):
+            first, row = uses.number(use * 2), step["fixed"].at(uses.number(use * 2 + 1))
+            with code.share_out(0, chunks) as chunk:
+                term = row.at(self.weights).load(integers, chunk).to(self.kind) * amount
+                place = added.at((first + chunk * self.chunk_lanes) * self.kind.nbytes)
+                code.merge("add", place, term)
+            span: Any = pieces(self.channels, lanes)
+            if self.channels % lanes and lanes % self.channels:  # A row may straddle one more tile.
+                span = (first + (self.channels - 1)) // lanes - first // lanes + 1
+            with code.share_out(0, span) as i:
+                touched.mark(first // lanes + i)
+        result.mask.clear()
+        with touched.each() as tile:
+            self._finish(step, result, tile, added.load(self.kind.times(lanes), tile))
+            added.store(code.value(0, self.kind.times(lanes)), tile)
+        touched.clear()
+
+
+def lay_out(layout: Layout, group: Group, node: IntegerSum) -> Linear | Convolution:
+    (positions, groups, terms), channels = node.index.shape, node.weight.shape[2]
+    source, number = layout.view(node.source, node.steps), group.nodes[0]
+    kind = F64 if node.wide else I32
+    layout.sum_rows[number] = layout.clean_rows(node.steps, layout.row_bytes(node.size, kind))
+    shared: dict[str, Any] = {
+        "inputs": (source,),
+        "outputs": (layout.output(number),),
+        "unit": node.unit,
+        "kind": kind,
+        "clean_sums": layout.column(layout.sum_rows[number]),
+        "scales": layout.fixed.add(padded(np.tile(node.scale.ravel(), positions), layout.lanes)),
+    }
+    index = node.index.ravel()
+    (uses,) = np.nonzero(index != NO_TERM)
+    if positions == groups == 1 and len(np.unique(index[uses])) == len(uses):
+        weight = padded(np.vstack([node.weight[0], np.zeros(channels, np.int32)]), layout.lanes)
+        rows = np.full(source.size, terms, np.int32)  # An element that is no term meets zeros.
+        rows[index[uses]] = uses
+        return Linear(
+            **shared,
+            weights=layout.fixed.add(weight),
+            chunk_tiles=layout.tuning.register_bytes // kind.times(layout.lanes).nbytes,
+            row_offsets=layout.fixed.add(rows * weight[0].nbytes),
+            changed_rows=layout.work.reserve(source.size * I32.nbytes),
+            amounts=layout.work.reserve(source.size * kind.nbytes),
+        )
+    # The widest chunk that adds little padding: less than half of itself, and less than 8.
+    widths = layout.tuning.convolution_lanes
+    lanes = next(n for n in widths if -channels % n < max(1, min(n // 2, 8)))
+    weight = padded(node.weight, lanes)
+    first_outputs, rows = uses // terms * channels, uses % (groups * terms) * weight[0, 0].nbytes
+    return Convolution(
+        **shared,
+        weights=layout.fixed.add(weight),
+        channels=channels,
+        chunk_lanes=lanes,
+        uses=layout.fixed.add(lists(index[uses], source.size, first_outputs, rows)),
+        added=layout.work.reserve(layout.row_bytes(node.size + lanes, kind)),
+        touched=layout.new_mask(layout.tiles(node.size)),
+    )

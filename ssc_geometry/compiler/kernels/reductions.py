@@ -1,0 +1,96 @@
+"""Sums, maxima and minima over windows. A tile of results is redone if any of its terms changed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Literal
+
+import numpy as np
+
+from ssc_geometry.compiler.code import F32, I32, Value
+from ssc_geometry.compiler.kernels.neurons import compute
+from ssc_geometry.compiler.layout import Layout, distinct_lists
+from ssc_geometry.compiler.plan import Group
+from ssc_geometry.compiler.tiles import Kernel, Step, Tiles, listed
+from ssc_geometry.graph.nodes import Reduce
+
+# How a tile of results finds its terms: each is a whole tile of the source, as in pooling; they
+# lie side by side, as dendritic branches do; or anywhere.
+Pattern = Literal["tiles", "side by side", "scattered"]
+
+
+@dataclass(frozen=True)
+class Reduction(Kernel):
+    operation: str
+    terms: int
+    pattern: Pattern
+    index: int  # [tile, term, lane], or whole tiles as [tile, term]. In the fixed buffer, as are:
+    reached_by: int  # For each tile of the source, a list of the result's.
+    needs: int  # The other way round.
+    touched: int  # A mask.
+
+    part = "pooling and other reductions"
+
+    def emit(self, step: Step) -> None:
+        source, result = step.open(self.inputs[0]), step.open(self.outputs[0])
+        touched = step.mask(self.touched, self.outputs[0].tiles)
+        with source.mask.each() as tile, listed(step["fixed"].at(self.reached_by), tile) as own:
+            touched.mark(own)
+        result.mask.clear()
+        with touched.each() as tile:
+            ways = {"tiles": self._of_tiles, "side by side": self._side_by_side}
+            result.put(tile, ways.get(self.pattern, self._scattered)(step, source, tile))
+        touched.clear()
+
+    def _of_tiles(self, step: Step, source: Tiles, tile: Value) -> Value:
+        index = step["fixed"].at(tile * (self.terms * I32.nbytes) + self.index)
+        return self._combined(step, lambda k: source.current(index.number(k)))
+
+    def _side_by_side(self, step: Step, source: Tiles, tile: Value) -> Value:
+        last = self.inputs[0].tiles - 1
+        wanted = (tile * self.terms + i for i in range(self.terms))
+        tiles = [source.current((number < last).where(number, last)) for number in wanted]
+        return reduce(partial(compute, self.operation), step.code.unzip(tiles))
+
+    def _scattered(self, step: Step, source: Tiles, tile: Value) -> Value:
+        with listed(step["fixed"].at(self.needs), tile) as needed:
+            source.fill(needed)
+        term_bytes, lanes = I32.times(step.lanes).nbytes, min(step.lanes, self.outputs[0].size)
+        index = step["fixed"].at(tile * (self.terms * term_bytes) + self.index)
+
+        def term(k: Value) -> Value:
+            return step.code.gather(source.work, index.at(k * term_bytes), lanes)
+
+        return step.code.value(self._combined(step, term), F32.times(step.lanes))
+
+    def _combined(self, step: Step, term: Callable[[Value], Value]) -> Value:
+        result = step.code.variable(term(step.code.value(0)))
+        with step.code.count(1, self.terms) as k:
+            result.value = compute(self.operation, result.value, term(k))
+        return result.value
+
+
+def lay_out(layout: Layout, group: Group, node: Reduce) -> Reduction:
+    source, output = layout.view(node.source, node.steps), layout.output(group.nodes[0])
+    terms, lanes, elements = node.index.shape[1], layout.lanes, np.arange(node.size)
+    first_of_tile = node.index[elements // lanes * lanes]
+    index = np.pad(node.index, [(0, -node.size % lanes), (0, 0)], "edge")
+    index = index.reshape(-1, lanes, terms).transpose(0, 2, 1).astype(np.int32, "C")
+    is_short = terms <= layout.tuning.unzipped_terms
+    pattern: Pattern = "scattered"
+    if (node.index == first_of_tile // lanes * lanes + elements[:, None] % lanes).all():
+        pattern, index = "tiles", index[..., 0] // lanes
+    elif is_short and (node.index.ravel() == np.arange(node.index.size)).all():
+        pattern = "side by side"
+    source_tiles, own_tiles = node.index.ravel() // lanes, np.repeat(elements // lanes, terms)
+    return Reduction(
+        inputs=(source,),
+        outputs=(output,),
+        operation=node.operation,
+        terms=terms,
+        pattern=pattern,
+        index=layout.fixed.add(index),
+        reached_by=layout.fixed.add(distinct_lists(source_tiles, own_tiles, source.tiles)),
+        needs=layout.fixed.add(distinct_lists(own_tiles, source_tiles, output.tiles)),
+        touched=layout.new_mask(output.tiles),
+    )

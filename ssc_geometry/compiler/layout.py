@@ -1,0 +1,184 @@
+"""Decide where every value of a plan lies in memory, and write that down as a schedule.
+
+The schedule has a row for each step, and a column for each address that a kernel needs. So the
+first step, a warm-up, a delay or a constant that varies in time is data, and needs no code.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssc_geometry.compiler.backend import Tuning
+from ssc_geometry.compiler.code import F32, F64, I64, Kind
+from ssc_geometry.compiler.plan import Plan
+from ssc_geometry.compiler.tiles import WORD_BITS, Output, View, pieces
+from ssc_geometry.graph.nodes import CaptureError, Constant, Gather
+
+LARGEST_CLEAN_RUN = 1536 * 2**20  # Bytes. A worker holds a few, and offsets have 32 bits.
+_CACHE_LINE = 64  # The host's.
+
+
+class Arena:
+    """A buffer that is handed out piece by piece, and made only when its size is known."""
+
+    def __init__(self, alignment: int) -> None:
+        self.size, self._alignment = 0, alignment
+        self._contents: list[tuple[int, np.ndarray]] = []
+
+    def reserve(self, size: int) -> int:
+        offset = self.size
+        self.size += size + -size % self._alignment
+        return offset
+
+    def add(self, array: np.ndarray) -> int:
+        offset = self.reserve(array.nbytes)
+        self._contents.append((offset, array))
+        return offset
+
+    def make(self) -> np.ndarray:
+        buffer = aligned_zeros(self.size)
+        for offset, array in self._contents:
+            buffer[offset : offset + array.nbytes] = np.ravel(array).view(np.uint8)
+        return buffer
+
+
+@dataclass(frozen=True)
+class Place:
+    """A stored value's offsets at each step."""
+
+    steps: np.ndarray
+    mask: np.ndarray
+    work: np.ndarray
+    clean: np.ndarray
+
+
+class Layout:
+    """The arenas are the buffers of `backend.ARGUMENTS`. Kernels add what they need to them."""
+
+    def __init__(self, plan: Plan, tuning: Tuning) -> None:
+        self.plan, self.graph, self.tuning, self.lanes = plan, plan.graph, tuning, tuning.lanes
+        tile = F32.times(self.lanes).nbytes
+        self.clean, self.work, self.fixed, self.varying = (Arena(tile) for _ in range(4))
+        self.masks = Arena(I64.nbytes)
+        self.places: dict[int, Place] = {}
+        self.sum_rows: dict[int, np.ndarray] = {}  # Where an integer sum keeps its integers.
+        self._columns: dict[bytes, int] = {}
+        # Offset 0 serves the steps at which a value is not needed: zeros, and nothing changed.
+        widest = max(node.size for node in self.graph.nodes)
+        self.clean.reserve(self.row_bytes(widest, F64))
+        self.new_mask(self.tiles(widest))
+        for group in plan.groups:
+            for number in group.results:
+                self._store(number, group.steps, 1 + self.graph.longest_lags[number])
+            # A state is read only just before it is written, and a kernel's states share a mask.
+            size = self.graph.nodes[group.nodes[0]].size
+            shared = np.full(self.graph.steps, self.new_mask(self.tiles(size) * bool(group.states)))
+            for number in group.states:
+                self._store(number, group.steps, 1, shared)
+
+    def tiles(self, size: int) -> int:
+        return pieces(size, self.lanes)
+
+    def row_bytes(self, size: int, element: Kind = F32) -> int:
+        return self.tiles(size) * element.times(self.lanes).nbytes
+
+    def new_mask(self, bits: int) -> int:
+        return self.masks.reserve(pieces(bits, WORD_BITS) * I64.nbytes)
+
+    def clean_rows(self, steps: np.ndarray, row_bytes: int) -> np.ndarray:
+        first = self.clean.reserve(int(steps.sum()) * row_bytes)
+        self._demand_room()
+        return np.where(steps, first + (np.cumsum(steps) - 1) * row_bytes, 0)
+
+    def constant_rows(self, constant: Constant, width: int) -> np.ndarray:
+        """Its offset at each step, with rows of `width` elements."""
+        rows = np.broadcast_to(constant.rows, (len(constant.rows), width))
+        rows = padded(rows, self.lanes) if width > 1 else np.array(rows)
+        first = self.clean.add(rows)
+        self._demand_room()
+        return first + constant.row_at * rows[0].nbytes
+
+    def column(self, values: np.ndarray) -> int:
+        return self._columns.setdefault(values.astype(np.int32).tobytes(), len(self._columns))
+
+    def schedule(self) -> np.ndarray:
+        return np.stack([np.frombuffer(column, np.int32) for column in self._columns], axis=1)
+
+    def view(self, number: int, steps: np.ndarray) -> View:
+        """A node for a reader that runs at these steps."""
+        node = self.graph.nodes[number]
+        if place := self.places.get(number):
+            offsets = np.where(steps & place.steps, place.mask, 0), place.work, place.clean
+        else:
+            offsets = self._offsets_through(node)
+        return View(node.size, self.tiles(node.size), *map(self.column, offsets))
+
+    def output(self, number: int) -> Output:
+        place, last_read = self.places[number], np.zeros(self.graph.steps, int)
+        for node in self.graph.nodes if self.graph.longest_lags[number] else ():
+            for part in node.parts if isinstance(node, Gather) else ():
+                if part.source == number:
+                    read_at = np.flatnonzero(part.steps)
+                    np.maximum.at(last_read, read_at - part.lag, read_at)
+        size = self.graph.nodes[number].size
+        mask, work, clean = map(self.column, (place.mask, place.work, place.clean))
+        read_until = self.column(last_read) if last_read.any() else None
+        return Output(size, self.tiles(size), mask, work, clean, read_until)
+
+    def _store(
+        self, number: int, steps: np.ndarray, slots: int, masks: np.ndarray | None = None
+    ) -> None:
+        """The working rows and masks of the last so many steps take turns in `slots`."""
+        size, slot = self.graph.nodes[number].size, np.arange(self.graph.steps) % slots
+        if masks is None:
+            masks = np.array([self.new_mask(self.tiles(size)) for _ in range(slots)])[slot]
+        row = self.row_bytes(size)
+        work = self.work.reserve(slots * row) + slot * row
+        self.places[number] = Place(steps, masks, work, self.clean_rows(steps, row))
+
+    def _demand_room(self) -> None:
+        if self.clean.size > LARGEST_CLEAN_RUN:
+            raise CaptureError(f"has more than {LARGEST_CLEAN_RUN >> 20:,} MB of states in one run")
+
+    def _offsets_through(self, gather: object) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A gather whose parts are whole needs no copy: its reader looks at the source itself."""
+        assert isinstance(gather, Gather)
+        otherwise = self.graph.nodes[gather.otherwise]
+        assert isinstance(otherwise, Constant)
+        clean = self.constant_rows(otherwise, gather.size)
+        mask, work = np.zeros_like(clean), np.zeros_like(clean)
+        for part in gather.parts:
+            place, steps = self.places[part.source], np.flatnonzero(part.steps)
+            for column, offsets in ((mask, place.mask), (work, place.work), (clean, place.clean)):
+                column[steps] = offsets[steps - part.lag]
+        return mask, work, clean
+
+
+def aligned_zeros(size: int) -> np.ndarray:
+    """Bytes that start on a cache line."""
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    first = -raw.ctypes.data % _CACHE_LINE
+    return raw[first : first + size]
+
+
+def padded(array: np.ndarray, multiple: int) -> np.ndarray:
+    """With zeros behind the last axis."""
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % multiple)])
+
+
+def lists(keys: np.ndarray, key_count: int, *fields: np.ndarray) -> np.ndarray:
+    """A list of rows for each key, in one int32 array.
+
+    Elements `key` and `key + 1` give the positions of the key's rows. Row `position` begins at the
+    element `position` times the number of fields.
+    """
+    header = -(-(key_count + 1) // len(fields))
+    starts = header + np.cumsum(np.bincount(keys + 1, minlength=header * len(fields)))
+    rows = np.stack(fields, axis=1)[np.argsort(keys, kind="stable")]
+    return np.concatenate([starts, rows.ravel()], dtype=np.int32, casting="unsafe")
+
+
+def distinct_lists(keys: np.ndarray, members: np.ndarray, key_count: int) -> np.ndarray:
+    """`lists` of distinct members."""
+    pairs = np.unique(keys.astype(np.int64) << 32 | members)
+    return lists(pairs >> 32, key_count, pairs & 0xFFFFFFFF)

@@ -98,17 +98,16 @@ class Value:
 
 class Variable:
     def __init__(self, initial: Value) -> None:
-        self._code, self._kind = initial.code, initial.kind
-        self._slot = self._code.declare(initial.kind)
+        self._code, self._slot = initial.code, initial.code.declare(initial.kind)
         self.value = initial
 
     @property
     def value(self) -> Value:
-        return self._code.apply("read", self._kind, self._slot)
+        return self._code.apply("read", self._slot.kind, self._slot)
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._code.assign(self._slot, self._code.value(value, self._kind))
+        self._code.assign(self._slot, self._code.value(value, self._slot.kind))
 
 
 class Code(ABC):
@@ -126,7 +125,7 @@ class Code(ABC):
 
     @abstractmethod
     def declare(self, kind: Kind) -> Value:
-        """A variable's slot, which is assigned before it is read."""
+        """A variable's slot, of this kind. It is assigned before it is read."""
 
     @abstractmethod
     def assign(self, slot: Value, value: Value) -> None: ...

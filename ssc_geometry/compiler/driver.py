@@ -1,67 +1,53 @@
 """The generated function: run the kernels from a neighbor's first edit until no change is left."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import reduce
-from operator import or_
-from typing import Self
 
-from ssc_geometry.compiler.code import F32, F64, I32, I64, Code, Value, Variable
+from ssc_geometry.compiler.code import F32, F64, FLAG, I32, I64, Code, Value, Variable
 from ssc_geometry.compiler.kernels import copies, float_sums, integer_sums, neurons, reductions
 from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
+from ssc_geometry.compiler.kernels.kernel import Description, Kernel
 from ssc_geometry.compiler.layout import Layout
-from ssc_geometry.compiler.tiles import Kernel, Output, Step
+from ssc_geometry.compiler.tiles import Step
 from ssc_geometry.graph import nodes
 from ssc_geometry.graph.trace_sums import RUNNING_SUMS, TRACE_TERMS
 
-# By the type of a group's first node. Each takes the layout, the group and that node.
-_LAY_OUT: dict[type, Callable[..., Kernel]] = {
-    nodes.Input: copies.lay_out_input,
-    nodes.Gather: copies.lay_out_gather,
-    nodes.Elementwise: neurons.lay_out,
-    nodes.IntegerSum: integer_sums.lay_out,
-    nodes.FloatSum: float_sums.lay_out,
-    nodes.Reduce: reductions.lay_out,
+# By the type of a group's first node.
+_KERNELS: dict[type, Callable[..., Kernel]] = {
+    nodes.Input: copies.InputEdits,
+    nodes.Gather: copies.Copies,
+    nodes.Elementwise: neurons.Neurons,
+    nodes.IntegerSum: integer_sums.integer_sum,
+    nodes.FloatSum: float_sums.OrderedSum,
+    nodes.Reduce: reductions.Reduction,
 }
 
 
-@dataclass(frozen=True)
-class Driver:
-    kernels: tuple[Kernel, ...]
-    scores: Output
-    lanes: int
-    columns: int
-    taps: int
-    timed: bool = False
+class Driver(Description):
+    """Making it completes the layout with what the kernels need."""
 
-    @classmethod
-    def of(cls, layout: Layout) -> Self:
-        """Completes the layout with what the kernels need."""
-        graph, kernels = layout.graph, []
-        for group in layout.plan.groups:
-            node = graph.nodes[group.nodes[0]]
-            kernels.append(_LAY_OUT[type(node)](layout, group, node))
-        scores = layout.output(len(graph.nodes) - 1)
-        columns = layout.schedule().shape[1]
-        return cls(tuple(kernels), scores, layout.lanes, columns, len(graph.taps))
+    def __init__(self, layout: Layout) -> None:
+        graph = layout.graph
+        firsts = [(group, graph.nodes[group.nodes[0]]) for group in layout.plan.groups]
+        self.kernels = tuple(_KERNELS[type(node)](layout, group, node) for group, node in firsts)
+        self.scores, self.lanes = layout.output(len(graph.nodes) - 1), layout.lanes
+        self.columns, self.taps = layout.schedule().shape[1], len(graph.taps)
 
-    def write(self, code: Code) -> Value:
+    def write(self, code: Code, timed: bool) -> Value:
         """The result is 0, or 1 if a sum has met a term that it cannot hold."""
         overflow, starts = code.variable(0), code.arguments["edit_starts"]
         with code.each_neighbor() as neighbor:
             first, end = starts.number(neighbor), starts.number(neighbor + 1)
             with code.when(first < end):
-                self._neighbor(code, neighbor, first, end, overflow)
+                self._neighbor(neighbor, first, end, overflow, timed)
         return overflow.value
 
     def _neighbor(
-        self, code: Code, neighbor: Value, first: Value, end: Value, overflow: Variable
+        self, neighbor: Value, first: Value, end: Value, overflow: Variable, timed: bool
     ) -> None:
-        given = code.arguments
+        code, given = neighbor.code, neighbor.code.arguments
         code.clear(given["masks"], given["mask_bytes"])
-        traces = given["traces"].at(
-            neighbor * (self.taps * TRACE_TERMS * RUNNING_SUMS * F64.nbytes)
-        )
+        trace_bytes = self.taps * TRACE_TERMS * RUNNING_SUMS * F64.nbytes
+        traces = given["traces"].at(neighbor * trace_bytes)
         own_scores = given["scores"].at(neighbor * (self.scores.tiles * self.lanes * F32.nbytes))
         next_edit = code.variable(first)
         time = code.variable(given["edits"].number(first * EDIT_FIELDS))
@@ -71,7 +57,7 @@ class Driver:
             row = given["schedule"].at(time.value * (self.columns * I32.nbytes))
             step = Step(code, self.lanes, time.value, row, next_edit, end, traces, overflow)
             for position, kernel in enumerate(self.kernels):
-                started = code.apply("clock", I64) if self.timed else None
+                started = code.apply("clock", I64) if timed else None
                 _run_if_reached(step, kernel, last_step)
                 if started is not None:
                     spent = code.apply("clock", I64) - started
@@ -83,11 +69,9 @@ class Driver:
 
 
 def _run_if_reached(step: Step, kernel: Kernel, last_step: Variable) -> None:
-    if not kernel.inputs:
-        _run(step, kernel, last_step)
-        return
-    distinct = {view.mask: view for view in kernel.inputs}.values()
-    is_reached = reduce(or_, (step.open(view).mask.any() for view in distinct))
+    is_reached = step.code.value(not kernel.inputs, FLAG)
+    for view in {view.mask: view for view in kernel.inputs}.values():  # States share a mask.
+        is_reached |= step.open(view).mask.any()
     reached, left_alone = step.code.either(is_reached)
     with reached:
         _run(step, kernel, last_step)

@@ -11,7 +11,7 @@ import numpy as np
 from ssc_geometry.compiler.backend import Tuning
 from ssc_geometry.compiler.code import F32, F64, I64, Kind
 from ssc_geometry.compiler.plan import Plan
-from ssc_geometry.compiler.tiles import WORD_BITS, Output, View, pieces
+from ssc_geometry.compiler.tiles import WORD_BITS, View, pieces
 from ssc_geometry.graph.nodes import CaptureError, Constant, Gather
 
 LARGEST_CLEAN_RUN = 1536 * 2**20  # Bytes. A worker holds a few, and offsets have 32 bits.
@@ -21,13 +21,15 @@ _CACHE_LINE = 64  # The host's.
 class Arena:
     """A buffer that is handed out piece by piece, and made only when its size is known."""
 
-    def __init__(self, alignment: int) -> None:
-        self.size, self._alignment = 0, alignment
+    def __init__(self, alignment: int, is_a_run: bool = False) -> None:
+        self.size, self._alignment, self._is_a_run = 0, alignment, is_a_run
         self._contents: list[tuple[int, np.ndarray]] = []
 
     def reserve(self, size: int) -> int:
         offset = self.size
         self.size += size + -size % self._alignment
+        if self._is_a_run and self.size > LARGEST_CLEAN_RUN:
+            raise CaptureError(f"has more than {LARGEST_CLEAN_RUN >> 20:,} MB of states in one run")
         return offset
 
     def add(self, array: np.ndarray) -> int:
@@ -58,8 +60,8 @@ class Layout:
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         self.plan, self.graph, self.tuning, self.lanes = plan, plan.graph, tuning, tuning.lanes
         tile = F32.times(self.lanes).nbytes
-        self.clean, self.work, self.fixed, self.varying = (Arena(tile) for _ in range(4))
-        self.masks = Arena(I64.nbytes)
+        self.work, self.fixed, self.varying = Arena(tile), Arena(tile), Arena(tile)
+        self.clean, self.masks = Arena(tile, is_a_run=True), Arena(I64.nbytes)
         self.places: dict[int, Place] = {}
         self.sum_rows: dict[int, np.ndarray] = {}  # Where an integer sum keeps its integers.
         self._columns: dict[bytes, int] = {}
@@ -68,13 +70,14 @@ class Layout:
         self.clean.reserve(self.row_bytes(widest, F64))
         self.new_mask(self.tiles(widest))
         for group in plan.groups:
+            tiles = self.tiles(self.graph.nodes[group.nodes[0]].size)
             for number in group.results:
-                self._store(number, group.steps, 1 + self.graph.longest_lags[number])
+                slots = range(1 + self.graph.longest_lags[number])
+                self._store(number, group.steps, [self.new_mask(tiles) for _ in slots])
             # A state is read only just before it is written, and a kernel's states share a mask.
-            size = self.graph.nodes[group.nodes[0]].size
-            shared = np.full(self.graph.steps, self.new_mask(self.tiles(size) * bool(group.states)))
+            shared = [self.new_mask(tiles)] if group.states else []
             for number in group.states:
-                self._store(number, group.steps, 1, shared)
+                self._store(number, group.steps, shared)
 
     def tiles(self, size: int) -> int:
         return pieces(size, self.lanes)
@@ -87,16 +90,13 @@ class Layout:
 
     def clean_rows(self, steps: np.ndarray, row_bytes: int) -> np.ndarray:
         first = self.clean.reserve(int(steps.sum()) * row_bytes)
-        self._demand_room()
         return np.where(steps, first + (np.cumsum(steps) - 1) * row_bytes, 0)
 
     def constant_rows(self, constant: Constant, width: int) -> np.ndarray:
         """Its offset at each step, with rows of `width` elements."""
         rows = np.broadcast_to(constant.rows, (len(constant.rows), width))
         rows = padded(rows, self.lanes) if width > 1 else np.array(rows)
-        first = self.clean.add(rows)
-        self._demand_room()
-        return first + constant.row_at * rows[0].nbytes
+        return self.clean.add(rows) + constant.row_at * rows[0].nbytes
 
     def column(self, values: np.ndarray) -> int:
         return self._columns.setdefault(values.astype(np.int32).tobytes(), len(self._columns))
@@ -110,10 +110,11 @@ class Layout:
         if place := self.places.get(number):
             offsets = np.where(steps & place.steps, place.mask, 0), place.work, place.clean
         else:
+            assert isinstance(node, Gather)
             offsets = self._offsets_through(node)
         return View(node.size, self.tiles(node.size), *map(self.column, offsets))
 
-    def output(self, number: int) -> Output:
+    def output(self, number: int) -> View:
         place, last_read = self.places[number], np.zeros(self.graph.steps, int)
         for node in self.graph.nodes if self.graph.longest_lags[number] else ():
             for part in node.parts if isinstance(node, Gather) else ():
@@ -123,26 +124,17 @@ class Layout:
         size = self.graph.nodes[number].size
         mask, work, clean = map(self.column, (place.mask, place.work, place.clean))
         read_until = self.column(last_read) if last_read.any() else None
-        return Output(size, self.tiles(size), mask, work, clean, read_until)
+        return View(size, self.tiles(size), mask, work, clean, read_until)
 
-    def _store(
-        self, number: int, steps: np.ndarray, slots: int, masks: np.ndarray | None = None
-    ) -> None:
-        """The working rows and masks of the last so many steps take turns in `slots`."""
-        size, slot = self.graph.nodes[number].size, np.arange(self.graph.steps) % slots
-        if masks is None:
-            masks = np.array([self.new_mask(self.tiles(size)) for _ in range(slots)])[slot]
-        row = self.row_bytes(size)
-        work = self.work.reserve(slots * row) + slot * row
-        self.places[number] = Place(steps, masks, work, self.clean_rows(steps, row))
+    def _store(self, number: int, steps: np.ndarray, masks: list[int]) -> None:
+        """Each mask gets a working row, and the steps take turns in them."""
+        row = self.row_bytes(self.graph.nodes[number].size)
+        slot = np.arange(self.graph.steps) % len(masks)
+        work = self.work.reserve(len(masks) * row) + slot * row
+        self.places[number] = Place(steps, np.array(masks)[slot], work, self.clean_rows(steps, row))
 
-    def _demand_room(self) -> None:
-        if self.clean.size > LARGEST_CLEAN_RUN:
-            raise CaptureError(f"has more than {LARGEST_CLEAN_RUN >> 20:,} MB of states in one run")
-
-    def _offsets_through(self, gather: object) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _offsets_through(self, gather: Gather) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A gather whose parts are whole needs no copy: its reader looks at the source itself."""
-        assert isinstance(gather, Gather)
         otherwise = self.graph.nodes[gather.otherwise]
         assert isinstance(otherwise, Constant)
         clean = self.constant_rows(otherwise, gather.size)

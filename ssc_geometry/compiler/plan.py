@@ -65,11 +65,10 @@ def plan(graph: Graph) -> Plan:
         results, states = [], []
         for number in numbers:
             readers = readings[number] - {(position, 0)}
-            if number in graph.taps or not isinstance(nodes[number], Elementwise):
-                results.append(number)
-            elif readers == {(position, 1)}:
+            is_private = isinstance(nodes[number], Elementwise) and number not in graph.taps
+            if is_private and readers == {(position, 1)}:
                 states.append(number)
-            elif readers:
+            elif readers or not is_private:
                 results.append(number)
         steps = np.any([nodes[number].steps for number in numbers], axis=0)
         groups.append(Group(tuple(numbers), steps, tuple(results), tuple(states)))
@@ -78,13 +77,10 @@ def plan(graph: Graph) -> Plan:
 
 def _gathers_seen_through(graph: Graph) -> set[int]:
     """Those that only delay a whole value, or choose one, for an elementwise node."""
-    arguments = {n for node in graph.nodes if isinstance(node, Elementwise) for n in node.arguments}
-    return {
-        number
-        for number in arguments
-        if isinstance(node := graph.nodes[number], Gather)
-        and all(graph.is_whole(node, part) for part in node.parts)
-    }
+    nodes = graph.nodes
+    arguments = {n for node in nodes if isinstance(node, Elementwise) for n in node.arguments}
+    gathers = {n: node for n in arguments if isinstance(node := nodes[n], Gather)}
+    return {n for n, node in gathers.items() if all(graph.is_whole(node, p) for p in node.parts)}
 
 
 def _fuse(nodes: tuple[Node, ...], seen_through: set[int]) -> list[list[int]]:

@@ -6,8 +6,8 @@ itself such an update, of the run on silence, which the definition provides.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from torch import Tensor
@@ -28,13 +28,13 @@ NO_BOUNDARY = -1
 
 
 @lru_cache(maxsize=32)
-def _compiled(driver: Driver, backend: Backend) -> Callable[..., bool]:
-    return backend.compile(driver.write)
+def _compiled(driver: Driver, backend: Backend, timed: bool) -> Callable[..., bool]:
+    return backend.compile(partial(driver.write, timed=timed))
 
 
 def demand_room(graph: Graph, backend: Backend) -> None:
     """Refuse a graph whose run is too large to keep, without compiling it."""
-    Driver.of(Layout(plan(graph), backend.tuning))
+    Driver(Layout(plan(graph), backend.tuning))
 
 
 class Program:
@@ -43,8 +43,8 @@ class Program:
     def __init__(self, graph: Graph, backend: Backend) -> None:
         self.graph, self.backend = graph, backend
         self.layout = Layout(plan(graph), backend.tuning)
-        self.driver = Driver.of(self.layout)
-        self._launch = _compiled(self.driver, backend)
+        self.driver = Driver(self.layout)
+        self._launch = _compiled(self.driver, backend, timed=False)
         self._arguments = {
             "fixed": backend.upload(self.layout.fixed.make()),
             "varying": backend.upload(self.layout.varying.make()),
@@ -62,10 +62,9 @@ class Program:
 
         def keep(number: int, step: int, value: Tensor) -> Tensor:
             latest[number], node = value, self.graph.nodes[number]
-            if place := self.layout.places.get(number):
-                np.frombuffer(memory, np.float32, node.size, place.clean[step])[:] = value[
-                    0
-                ].numpy()
+            if number in self.layout.places:
+                offset = self.layout.places[number].clean[step]
+                np.frombuffer(memory, np.float32, node.size, offset)[:] = value[0].numpy()
             if isinstance(node, IntegerSum):
                 sums = definition.integer_sums(node, latest[node.source]).numpy().ravel()
                 kind = np.float64 if node.wide else np.int32
@@ -86,10 +85,9 @@ class Program:
         in_order = np.zeros((len(steps) + 1, EDIT_FIELDS), np.int32)  # One more is looked at.
         in_order[:-1] = edits[1:, np.lexsort((steps, neighbor))].T
         starts = np.cumsum(np.bincount(neighbor + 1, minlength=neighbors + 1), dtype=np.int32)
-        backend, launch = self.backend, self._launch
+        backend = self.backend
         scores = backend.upload(np.tile(padded(clean.scores, self.layout.lanes), (neighbors, 1)))
-        if "cycles" in options:
-            launch = _compiled(replace(self.driver, timed=True), backend)
+        launch = _compiled(self.driver, backend, True) if "cycles" in options else self._launch
         overflow = launch(
             **self._arguments | options,
             clean=clean.memory,

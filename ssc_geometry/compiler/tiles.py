@@ -28,15 +28,7 @@ class View:
     mask: int
     work: int
     clean: int
-
-    @property
-    def words(self) -> int:
-        return pieces(self.tiles, WORD_BITS)
-
-
-@dataclass(frozen=True)
-class Output(View):
-    read_until: int | None  # The column with the last step that reads it, if a later one does.
+    read_until: int | None = None  # Of an output that later steps read: the last of them.
 
 
 @dataclass(frozen=True)
@@ -63,24 +55,9 @@ class Step:
         return Mask(self["masks"].at(offset), pieces(bits, WORD_BITS))
 
     def open(self, view: View) -> "Tiles":
-        mask = Mask(self.place("masks", view.mask), view.words)
+        mask = Mask(self.place("masks", view.mask), pieces(view.tiles, WORD_BITS))
         work, clean = self.place("work", view.work), self.place("clean", view.clean)
         return Tiles(mask, work, clean, view.size, self.lanes)
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """A frozen description, from which the code follows. It names no number of steps, so inputs
-    of all horizons share one compilation."""
-
-    inputs: tuple[View, ...]  # It is skipped where none has changed. Without any, it always runs.
-    outputs: tuple[Output, ...]
-
-    part = "moving elements"  # What a profile calls it.
-
-    def emit(self, step: Step) -> None:
-        """Write the code that sets each output's mask, and its working row in those tiles."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,7 @@ class Cpu:
     def upload(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    def download(self, buffer: np.ndarray) -> np.ndarray:
-        return buffer
+    download = upload  # Its memory is the host's.
 
     def copy(self, buffer: np.ndarray) -> np.ndarray:
         copied = aligned_zeros(len(buffer))
@@ -60,20 +59,18 @@ class Cpu:
         return copied
 
 
-CPU = Cpu(
-    Tuning(
-        lanes=16,  # A cache line.
-        register_bytes=256,  # Half of AVX2's registers.
-        convolution_lanes=(32, 16, 8, 4, 2, 1),
-        float_sum_lanes=(8, 16, 24, 32, 40, 48, 56, 64),
-        unzipped_terms=16,
-    )
+_TUNING = Tuning(
+    lanes=16,  # A cache line.
+    register_bytes=256,  # Half of AVX2's registers.
+    convolution_lanes=(32, 16, 8, 4, 2, 1),
+    float_sum_lanes=(8, 16, 24, 32, 40, 48, 56, 64),
+    unzipped_terms=16,
 )
+CPU = Cpu(_TUNING)
 
 
 def _machine_code(source: str) -> bytes:
-    # llvmlite lets one thread at a time into LLVM, and a context of our own keeps us out of numba's.
-    machine, module = _target_machine(), llvm.parse_assembly(source, llvm.create_context())
+    machine, module = _target_machine(), llvm.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)

@@ -41,7 +41,11 @@ class LlvmCode(Code):
         return "\n".join([function, *sorted(self._declarations), rarely])
 
     def constant(self, number: float, kind: Kind) -> Value:
-        text = str(int(number)) if kind.family == "integer" else _hexadecimal(number, kind)
+        if kind.family == "real":  # LLVM spells a float32 by the bits of the equal float64.
+            rounded = np.array(number, f"float{kind.bits}").astype(np.float64)
+            text = f"0x{rounded.view(np.uint64).item():016X}"
+        else:
+            text = str(int(number))
         if kind.lanes > 1:
             text = "<" + ", ".join([f"{_type(kind.times(1))} {text}"] * kind.lanes) + ">"
         return Value(self, kind, text)
@@ -52,8 +56,10 @@ class LlvmCode(Code):
                 return self._new(kind, "select " + ", ".join(map(_typed, operands)))
             case "offset", [pointer, offset]:
                 return self._new(kind, f"getelementptr i8, {_typed(pointer)}, {_typed(offset)}")
-            case "load" | "read", [pointer]:
+            case "load", [pointer]:
                 return self._new(kind, f"load {_type(kind)}, {self._address(pointer, kind)}")
+            case "read", [slot]:
+                return self._new(kind, f"load {_type(kind)}, {_type(kind)}* {slot.raw}")
             case "is_set", [pointer]:
                 return self._new(kind, f"icmp ne {_typed(pointer)}, null")
             case "convert" | "reinterpret", [a]:
@@ -68,34 +74,35 @@ class LlvmCode(Code):
                 short = self._join([a, a]) if a.kind.lanes == 1 else a
                 return self._pick(short, short, [i % a.kind.lanes for i in range(kind.lanes)])
             case "lowest_bit", [word]:
-                return self._call("cttz.i64", kind, word, self.constant(1, FLAG))
+                return self._new(kind, self._call("cttz.i64", kind, word, self.constant(1, FLAG)))
             case "clock", []:
-                return self._call("readcyclecounter", kind)
+                return self._new(kind, self._call("readcyclecounter", kind))
             case _, [a]:
                 lanes = f"v{kind.lanes}" if kind.lanes > 1 else ""
-                return self._call(f"{_FUNCTIONS[operation]}.{lanes}f{kind.bits}", kind, a)
+                name = f"{_FUNCTIONS[operation]}.{lanes}f{kind.bits}"
+                return self._new(kind, self._call(name, kind, a))
         a, b = operands
         instruction = (_OF_REALS if a.kind.family == "real" else _OF_INTEGERS)[operation]
         return self._new(kind, f"{instruction} {_typed(a)}, {b.raw}")
 
     def declare(self, kind: Kind) -> Value:
-        name = next(self._names)
-        self._slots.append(f"%{name} = alloca {_type(kind)}")  # LLVM makes registers of these.
-        self._lines.append(f"%{name}.bytes = bitcast {_type(kind)}* %{name} to i8*")
-        return Value(self, POINTER, f"%{name}.bytes")
+        slot = Value(self, kind, f"%{next(self._names)}")
+        self._slots.append(f"{slot.raw} = alloca {_type(kind)}")  # LLVM makes registers of these.
+        return slot
+
+    def assign(self, slot: Value, value: Value) -> None:
+        self._lines.append(f"store {_typed(value)}, {_type(slot.kind)}* {slot.raw}")
 
     def store(self, pointer: Value, value: Value) -> None:
         self._lines.append(f"store {_typed(value)}, {self._address(pointer, value.kind)}")
 
-    assign = store
-
     def clear(self, pointer: Value, nbytes: Value) -> None:
         zero, is_volatile = self.constant(0, Kind("integer", 8)), self.constant(0, FLAG)
-        self._call("memset.p0i8.i64", None, pointer, zero, nbytes, is_volatile)
+        self._lines.append(self._call("memset.p0i8.i64", None, pointer, zero, nbytes, is_volatile))
 
     def prefetch(self, pointer: Value) -> None:
-        for_reading, in_every_cache, as_data = (self.constant(n, I32) for n in (0, 3, 1))
-        self._call("prefetch.p0", None, pointer, for_reading, in_every_cache, as_data)
+        hints = (self.constant(n, I32) for n in (0, 3, 1))  # To read, in every cache, as data.
+        self._lines.append(self._call("prefetch.p0", None, pointer, *hints))
 
     def gather(self, row: Value, indices: Value, lanes: int) -> Value:
         elements = [row.load(F32, indices.number(lane)) for lane in range(lanes)]
@@ -141,14 +148,10 @@ class LlvmCode(Code):
         cast = self._new(POINTER, f"bitcast {_typed(pointer)} to {_type(kind)}*")
         return f"{_type(kind)}* {cast.raw}, align 4"
 
-    def _call(self, name: str, result: Kind | None, *arguments: Value) -> Value:
+    def _call(self, name: str, result: Kind | None, *arguments: Value) -> str:
         head = f"{_type(result) if result else 'void'} @llvm.{name}"
         self._declarations.add(f"declare {head}({', '.join(_type(a.kind) for a in arguments)})")
-        call = f"call {head}({', '.join(map(_typed, arguments))})"
-        if result:
-            return self._new(result, call)
-        self._lines.append(call)
-        return arguments[0]
+        return f"call {head}({', '.join(map(_typed, arguments))})"
 
     def _join(self, scalars: Sequence[Value]) -> Value:
         joined = Value(self, scalars[0].kind.times(len(scalars)), "undef")
@@ -172,12 +175,6 @@ def _type(kind: Kind) -> str:
 
 def _typed(value: Value) -> str:
     return f"{_type(value.kind)} {value.raw}"
-
-
-def _hexadecimal(number: float, kind: Kind) -> str:
-    """LLVM spells a float32 by the bits of the equal float64."""
-    rounded = np.float64(np.float32(number) if kind.bits == 32 else number)
-    return f"0x{rounded.view(np.uint64):016X}"
 
 
 def _conversion(given: Kind, wanted: Kind) -> str:

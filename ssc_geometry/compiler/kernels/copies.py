@@ -1,13 +1,12 @@
 """The kernels that compute nothing: the input's edits, and gathers."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ssc_geometry.compiler.code import F32, I32, Value
+from ssc_geometry.compiler.kernels.kernel import Kernel
 from ssc_geometry.compiler.layout import Layout, lists
 from ssc_geometry.compiler.plan import Group
-from ssc_geometry.compiler.tiles import WORD_BITS, Kernel, Mask, Step, Tiles, listed, pieces
+from ssc_geometry.compiler.tiles import WORD_BITS, Mask, Step, Tiles, listed, pieces
 from ssc_geometry.graph.nodes import Gather, Input, Part
 
 EDIT_FIELDS = 3  # Step, feature and amount.
@@ -17,6 +16,9 @@ _JOB_BYTES = _JOB_FIELDS * I32.nbytes
 
 class InputEdits(Kernel):
     """A neighbor's edits come in the order of their steps."""
+
+    def __init__(self, layout: Layout, group: Group, node: Input) -> None:
+        super().__init__(layout, group)
 
     def emit(self, step: Step) -> None:
         result = step.open(self.outputs[0])
@@ -35,12 +37,26 @@ class InputEdits(Kernel):
             step.next_edit.value += 1
 
 
-@dataclass(frozen=True)
 class Copies(Kernel):
     """Pass each change of a source on. A job is one part at one step."""
 
-    first_job: int  # This and the next are columns, with offsets in the buffer `varying`.
-    end_of_jobs: int
+    def __init__(self, layout: Layout, group: Group, node: Gather) -> None:
+        super().__init__(layout, group)
+        steps, jobs = [np.empty(0, int)], [np.empty((0, _JOB_FIELDS), int)]
+        for part in node.parts:
+            place = layout.places[part.source]
+            tiles = layout.tiles(layout.graph.nodes[part.source].size)
+            steps.append(np.flatnonzero(part.steps))
+            read_at = steps[-1] - part.lag
+            by_tile, targets = _targets(part, tiles, node.size, layout.lanes)
+            fields = [place.mask[read_at], place.work[read_at], place.clean[read_at]]
+            fields += [pieces(tiles, WORD_BITS), layout.varying.add(targets), by_tile]
+            jobs.append(np.stack(np.broadcast_arrays(*fields), axis=1))
+        at_step = np.concatenate(steps)
+        in_order = np.concatenate(jobs)[np.argsort(at_step, kind="stable")].astype(np.int32)
+        starts = np.cumsum(np.bincount(at_step + 1, minlength=layout.graph.steps + 1))
+        offsets = layout.varying.add(in_order) + _JOB_BYTES * starts
+        self.first_job, self.end_of_jobs = layout.column(offsets[:-1]), layout.column(offsets[1:])
 
     def emit(self, step: Step) -> None:
         code, result, lanes = step.code, step.open(self.outputs[0]), step.lanes
@@ -63,29 +79,6 @@ class Copies(Kernel):
                     with listed(targets, tile * lanes + lane) as target:
                         result.claim(target // lanes)
                         result.work.store(value, target)
-
-
-def lay_out_input(layout: Layout, group: Group, node: Input) -> InputEdits:
-    return InputEdits((), (layout.output(group.nodes[0]),))
-
-
-def lay_out_gather(layout: Layout, group: Group, node: Gather) -> Copies:
-    steps, jobs = [np.empty(0, int)], [np.empty((0, _JOB_FIELDS), int)]
-    for part in node.parts:
-        place = layout.places[part.source]
-        tiles = layout.tiles(layout.graph.nodes[part.source].size)
-        steps.append(np.flatnonzero(part.steps))
-        read_at = steps[-1] - part.lag
-        by_tile, targets = _targets(part, tiles, node.size, layout.lanes)
-        fields = [place.mask[read_at], place.work[read_at], place.clean[read_at]]
-        fields += [pieces(tiles, WORD_BITS), layout.varying.add(targets), by_tile]
-        jobs.append(np.stack(np.broadcast_arrays(*fields), axis=1))
-    at_step = np.concatenate(steps)
-    in_order = np.concatenate(jobs)[np.argsort(at_step, kind="stable")].astype(np.int32)
-    starts = np.cumsum(np.bincount(at_step + 1, minlength=layout.graph.steps + 1))
-    offsets = layout.varying.add(in_order) + _JOB_BYTES * starts
-    output = layout.output(group.nodes[0])
-    return Copies((), (output,), layout.column(offsets[:-1]), layout.column(offsets[1:]))
 
 
 def _targets(part: Part, source_tiles: int, size: int, lanes: int) -> tuple[bool, np.ndarray]:

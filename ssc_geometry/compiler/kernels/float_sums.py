@@ -1,34 +1,37 @@
 """Weighted sums of real numbers. Their order matters, so a changed window is summed afresh."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ssc_geometry.compiler.code import F32, I32, Value
+from ssc_geometry.compiler.kernels.kernel import Kernel
 from ssc_geometry.compiler.layout import Layout, distinct_lists, padded
 from ssc_geometry.compiler.plan import Group
-from ssc_geometry.compiler.tiles import Kernel, Step, Tiles, listed, pieces
+from ssc_geometry.compiler.tiles import Step, Tiles, listed, pieces
 from ssc_geometry.graph.nodes import NO_TERM, FloatSum
 
 
-@dataclass(frozen=True)
 class OrderedSum(Kernel):
     """A window is one position of one group. Lanes take its channels, so each keeps the order."""
 
-    windows: int
-    groups: int
-    terms: int
-    channels: int
-    chunk_lanes: int  # Channels that are summed at a time.
-    index: int  # This and the next three are offsets in the fixed buffer.
-    weights: int
-    biases: int
-    reached_by: int  # For each tile of the source, a list of windows.
-    touched: int  # A mask, with a bit for each window.
-    term_list: int  # In the working buffer: the numbers, and then the values, of a window's terms.
-    sums: int  # In the working buffer too.
-
     part = "sums of real numbers"
+
+    def __init__(self, layout: Layout, group: Group, node: FloatSum) -> None:
+        super().__init__(layout, group, (node.source,))
+        self.groups, self.terms, self.channels = node.weight.shape
+        index, widths = node.index.reshape(-1, self.terms), layout.tuning.float_sum_lanes
+        self.windows = len(index)
+        self.chunk_lanes = next((n for n in widths if n >= self.channels), widths[-1])
+        self.index = layout.fixed.add(index.astype(np.int32))
+        self.weights = layout.fixed.add(padded(node.weight, self.chunk_lanes))
+        self.biases = layout.fixed.add(padded(node.bias, self.chunk_lanes))
+        windows, terms = np.nonzero(index != NO_TERM)
+        tiles = index[windows, terms] // layout.lanes
+        # For each tile of the source, the windows that read it.
+        self.reached_by = layout.fixed.add(distinct_lists(tiles, windows, self.inputs[0].tiles))
+        self.touched = layout.new_mask(self.windows)
+        # The numbers, and then the values, of one window's terms.
+        self.term_list = layout.work.reserve(self.terms * (I32.nbytes + F32.nbytes))
+        self.sums = layout.work.reserve((self.channels + self.chunk_lanes) * F32.nbytes)
 
     def emit(self, step: Step) -> None:
         code, source, result = step.code, step.open(self.inputs[0]), step.open(self.outputs[0])
@@ -68,28 +71,3 @@ class OrderedSum(Kernel):
                 total.value += row * values.load(F32, term)
             bias = step["fixed"].at(self.biases).load(floats, group * chunks + chunk)
             sums.store(total.value + bias, chunk)
-
-
-def lay_out(layout: Layout, group: Group, node: FloatSum) -> OrderedSum:
-    (groups, terms, channels), source = node.weight.shape, layout.view(node.source, node.steps)
-    index = node.index.reshape(-1, terms)
-    windows, numbers = np.nonzero(index != NO_TERM)
-    widths = layout.tuning.float_sum_lanes
-    lanes = next((n for n in widths if n >= channels), widths[-1])
-    reached_by = distinct_lists(index[windows, numbers] // layout.lanes, windows, source.tiles)
-    return OrderedSum(
-        inputs=(source,),
-        outputs=(layout.output(group.nodes[0]),),
-        windows=len(index),
-        groups=groups,
-        terms=terms,
-        channels=channels,
-        chunk_lanes=lanes,
-        index=layout.fixed.add(index.astype(np.int32)),
-        weights=layout.fixed.add(padded(node.weight, lanes)),
-        biases=layout.fixed.add(padded(node.bias, lanes)),
-        reached_by=layout.fixed.add(reached_by),
-        touched=layout.new_mask(len(index)),
-        term_list=layout.work.reserve(terms * (I32.nbytes + F32.nbytes)),
-        sums=layout.work.reserve((channels + lanes) * F32.nbytes),
-    )

@@ -6,28 +6,30 @@ product. A wide sum is kept in float64, which holds its integers exactly.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ssc_geometry.compiler.code import F32, F64, I32, I64, Kind, Value
+from ssc_geometry.compiler.code import F32, F64, I32, I64, Value
+from ssc_geometry.compiler.kernels.kernel import Kernel
 from ssc_geometry.compiler.layout import Layout, lists, padded
 from ssc_geometry.compiler.plan import Group
-from ssc_geometry.compiler.tiles import Kernel, Step, Tiles, pieces
+from ssc_geometry.compiler.tiles import Step, Tiles, pieces
 from ssc_geometry.graph.grids import LARGEST_TERM
 from ssc_geometry.graph.nodes import NO_TERM, IntegerSum
 
 
-@dataclass(frozen=True)
 class _Sum(Kernel):
-    unit: float
-    kind: Kind  # Of one sum.
-    clean_sums: int  # A column.
-    scales: int  # Offsets are in the fixed buffer, unless they name another.
-    weights: int
-
     part = "weighted sums"
+
+    def __init__(self, layout: Layout, group: Group, node: IntegerSum) -> None:
+        super().__init__(layout, group, (node.source,))
+        self.unit, self.kind = node.unit, F64 if node.wide else I32
+        rows = layout.clean_rows(node.steps, layout.row_bytes(node.size, self.kind))
+        layout.sum_rows[group.nodes[0]] = rows
+        self.clean_sums = layout.column(rows)
+        scales = np.tile(node.scale.ravel(), len(node.index))
+        self.scales = layout.fixed.add(padded(scales, layout.lanes))
 
     @contextmanager
     def _changes(self, step: Step) -> Iterator[tuple[Value, Value]]:
@@ -53,14 +55,20 @@ class _Sum(Kernel):
             step["new_clean"].at(offset).store(sums)
 
 
-@dataclass(frozen=True)
 class Linear(_Sum):
     """The changes are listed, and then added up in registers, a chunk of tiles at a time."""
 
-    chunk_tiles: int
-    row_offsets: int  # For each element of the source, where its weights are.
-    changed_rows: int  # This and the next are the list, in the working buffer.
-    amounts: int
+    def __init__(self, layout: Layout, group: Group, node: IntegerSum) -> None:
+        super().__init__(layout, group, node)
+        self.chunk_tiles = layout.tuning.register_bytes // self.kind.times(layout.lanes).nbytes
+        weight = padded(np.pad(node.weight[0], [(0, 1), (0, 0)]), layout.lanes)
+        index, size = node.index.ravel(), self.inputs[0].size
+        rows = np.full(size, len(index), np.int32)  # An element that is no term meets zeros.
+        rows[index[index != NO_TERM]] = np.flatnonzero(index != NO_TERM)
+        self.weights = layout.fixed.add(weight)
+        self.row_offsets = layout.fixed.add(rows * weight[0].nbytes)  # By element of the source.
+        self.changed_rows = layout.work.reserve(size * I32.nbytes)
+        self.amounts = layout.work.reserve(size * self.kind.nbytes)
 
     def emit(self, step: Step) -> None:
         code, result, count = step.code, step.open(self.outputs[0]), step.code.variable(0)
@@ -90,15 +98,24 @@ class Linear(_Sum):
             add_up(code.value(chunks * self.chunk_tiles), rest)
 
 
-@dataclass(frozen=True)
 class Convolution(_Sum):
     """A change adds a row of channels at each position whose window holds it."""
 
-    channels: int
-    chunk_lanes: int  # A row is added so many channels at a time. Its padding adds zeros.
-    uses: int  # For each element of the source, a list of (first output, where the weights are).
-    added: int  # In the working buffer; all zero between steps.
-    touched: int  # A mask.
+    def __init__(self, layout: Layout, group: Group, node: IntegerSum) -> None:
+        super().__init__(layout, group, node)
+        groups, terms, self.channels = node.weight.shape
+        # A row is added in the widest chunks that need little padding, which adds zeros.
+        widths = layout.tuning.convolution_lanes
+        self.chunk_lanes = next(n for n in widths if -self.channels % n < max(1, min(n // 2, 8)))
+        weight, index = padded(node.weight, self.chunk_lanes), node.index.ravel()
+        self.weights = layout.fixed.add(weight)
+        # For each element of the source, a list of (first output, where the weights are).
+        (uses,) = np.nonzero(index != NO_TERM)
+        firsts, rows = uses // terms * self.channels, uses % (groups * terms) * weight[0, 0].nbytes
+        self.uses = layout.fixed.add(lists(index[uses], self.inputs[0].size, firsts, rows))
+        # What one step adds to the sums, and where. Both are all zero between steps.
+        self.added = layout.work.reserve(layout.row_bytes(node.size + self.chunk_lanes, self.kind))
+        self.touched = layout.new_mask(self.outputs[0].tiles)
 
     def emit(self, step: Step) -> None:
         code, result, lanes = step.code, step.open(self.outputs[0]), step.lanes
@@ -126,44 +143,9 @@ class Convolution(_Sum):
         touched.clear()
 
 
-def lay_out(layout: Layout, group: Group, node: IntegerSum) -> Linear | Convolution:
-    (positions, groups, terms), channels = node.index.shape, node.weight.shape[2]
-    source, number = layout.view(node.source, node.steps), group.nodes[0]
-    kind = F64 if node.wide else I32
-    layout.sum_rows[number] = layout.clean_rows(node.steps, layout.row_bytes(node.size, kind))
-    shared: dict[str, Any] = {
-        "inputs": (source,),
-        "outputs": (layout.output(number),),
-        "unit": node.unit,
-        "kind": kind,
-        "clean_sums": layout.column(layout.sum_rows[number]),
-        "scales": layout.fixed.add(padded(np.tile(node.scale.ravel(), positions), layout.lanes)),
-    }
-    index = node.index.ravel()
-    (uses,) = np.nonzero(index != NO_TERM)
-    if positions == groups == 1 and len(np.unique(index[uses])) == len(uses):
-        weight = padded(np.vstack([node.weight[0], np.zeros(channels, np.int32)]), layout.lanes)
-        rows = np.full(source.size, terms, np.int32)  # An element that is no term meets zeros.
-        rows[index[uses]] = uses
-        return Linear(
-            **shared,
-            weights=layout.fixed.add(weight),
-            chunk_tiles=layout.tuning.register_bytes // kind.times(layout.lanes).nbytes,
-            row_offsets=layout.fixed.add(rows * weight[0].nbytes),
-            changed_rows=layout.work.reserve(source.size * I32.nbytes),
-            amounts=layout.work.reserve(source.size * kind.nbytes),
-        )
-    # The widest chunk that adds little padding: less than half of itself, and less than 8.
-    widths = layout.tuning.convolution_lanes
-    lanes = next(n for n in widths if -channels % n < max(1, min(n // 2, 8)))
-    weight = padded(node.weight, lanes)
-    first_outputs, rows = uses // terms * channels, uses % (groups * terms) * weight[0, 0].nbytes
-    return Convolution(
-        **shared,
-        weights=layout.fixed.add(weight),
-        channels=channels,
-        chunk_lanes=lanes,
-        uses=layout.fixed.add(lists(index[uses], source.size, first_outputs, rows)),
-        added=layout.work.reserve(layout.row_bytes(node.size + lanes, kind)),
-        touched=layout.new_mask(layout.tiles(node.size)),
-    )
+def integer_sum(layout: Layout, group: Group, node: IntegerSum) -> Linear | Convolution:
+    if node.index.shape[:2] == (1, 1):  # One position of one group.
+        terms = node.index[node.index != NO_TERM]
+        if len(np.unique(terms)) == len(terms):
+            return Linear(layout, group, node)
+    return Convolution(layout, group, node)

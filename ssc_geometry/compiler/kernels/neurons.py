@@ -1,14 +1,13 @@
 """Elementwise nodes, fused: a layer's equations become one vector loop over its changed tiles."""
 
-from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from operator import or_
-from typing import Any
 
-from ssc_geometry.compiler.code import F32, F64, FLAG, I32, I64, Code, Kind, Value
+from ssc_geometry.compiler.code import F32, F64, FLAG, I32, I64, Value
+from ssc_geometry.compiler.kernels.kernel import Kernel
 from ssc_geometry.compiler.layout import Layout
 from ssc_geometry.compiler.plan import Group
-from ssc_geometry.compiler.tiles import WORD_BITS, Kernel, Step, Tiles
+from ssc_geometry.compiler.tiles import WORD_BITS, Step, Tiles, pieces
 from ssc_geometry.graph import operations
 from ssc_geometry.graph.nodes import Constant, Elementwise
 from ssc_geometry.graph.trace_sums import RUNNING_SUMS, TRACE_TERMS
@@ -16,35 +15,43 @@ from ssc_geometry.graph.trace_sums import RUNNING_SUMS, TRACE_TERMS
 _REJOIN_EVERY = 8  # Steps. In between, a changed state is taken to be changed still.
 
 
-@dataclass(frozen=True)
-class Tap:
-    node: int
-    boundary: int
-    position: int  # Among the graph's taps.
-    needed: int  # The column that says whether it has a value at this step.
-
-
-@dataclass(frozen=True)
 class Neurons(Kernel):
     """Nodes go by their numbers in the graph."""
 
-    reads: tuple[int, ...]  # The nodes of `inputs`.
-    results: tuple[int, ...]  # These and the states are the nodes of `outputs`.
-    states: tuple[int, ...]
-    numbers: tuple[tuple[int, int], ...]  # Constants of one number, each with its column.
-    rows: tuple[tuple[int, int], ...]  # Constants with a number for each element.
-    equations: tuple[tuple[int, str, tuple[int, ...]], ...]
-    taps: tuple[Tap, ...]
-
     part = "neurons"
+
+    def __init__(self, layout: Layout, group: Group, first: Elementwise) -> None:
+        nodes = layout.graph.nodes
+        self.equations = tuple(
+            (number, node.operation, node.arguments)
+            for number in group.nodes
+            if isinstance(node := nodes[number], Elementwise)
+        )
+        operands = {n for member in group.nodes for n in nodes[member].operands}
+        outside = sorted(operands - set(group.nodes))
+        self.reads = tuple(n for n in outside if not isinstance(nodes[n], Constant))
+        self.results, self.states = group.results, group.states
+        super().__init__(layout, group, self.reads)
+        # Each with its column, and whether it has a number for each element or one for all.
+        self.constants = tuple(
+            (n, layout.column(layout.constant_rows(c, c.rows.shape[1])), c.rows.shape[1] > 1)
+            for n in outside
+            if isinstance(c := nodes[n], Constant)
+        )
+        # Each with its boundary, its position among the taps, and the column of its steps.
+        self.taps = tuple(
+            (number, boundary, position, layout.column(nodes[number].steps))
+            for position, (number, boundary) in enumerate(layout.graph.taps.items())
+            if number in group.nodes
+        )
 
     def emit(self, step: Step) -> None:
         code, floats = step.code, F32.times(step.lanes)
         sources = dict(zip(self.reads, map(step.open, self.inputs), strict=True))
         stored = dict(zip(self.results + self.states, map(step.open, self.outputs), strict=True))
-        rows = {number: step.place("clean", column) for number, column in self.rows}
-        numbers = {number: step.place("clean", column).load(F32) for number, column in self.numbers}
-        with code.count(0, self.outputs[0].words) as word:
+        rows = {n: step.place("clean", column) for n, column, _ in self.constants}
+        numbers = {n: rows.pop(n).load(F32) for n, _, is_row in self.constants if not is_row}
+        with code.count(0, pieces(self.outputs[0].tiles, WORD_BITS)) as word:
             marks = {n: tiles.mask.pointer.load(I64, word) for n, tiles in sources.items()}
             reached = reduce(or_, marks.values())
             changed = {number: code.variable(0) for number in self.results}
@@ -70,14 +77,14 @@ class Neurons(Kernel):
                 stored[number].mask.pointer.store(bits.value, word)
             if self.states:  # They share a mask.
                 stored[self.states[0]].mask.pointer.store(reached ^ rejoined.value, word)
-        for tap in self.taps:
-            with code.when(step["traces"].is_set() & step.row.number(tap.needed).differs(0)):
-                _add_to_traces(step, tap, stored[tap.node])
+        for number, _, position, needed in self.taps:
+            with code.when(step["traces"].is_set() & step.row.number(needed).differs(0)):
+                _add_to_traces(step, position, stored[number])
 
     def _compute(
         self, step: Step, tile: Value, values: dict[int, Value], stored: dict[int, Tiles]
     ) -> None:
-        boundaries = {tap.node: tap.boundary for tap in self.taps}
+        boundaries = {number: boundary for number, boundary, *_ in self.taps}
         for number, operation, arguments in self.equations:
             value = compute(operation, *(values[argument] for argument in arguments))
             if number in boundaries:
@@ -86,75 +93,37 @@ class Neurons(Kernel):
             values[number] = value
 
 
-def lay_out(layout: Layout, group: Group, first: Elementwise) -> Neurons:
-    graph = layout.graph
-    equations = tuple(
-        (number, node.operation, node.arguments)
-        for number in group.nodes
-        if isinstance(node := graph.nodes[number], Elementwise)
-    )
-    reads: list[int] = []
-    numbers: list[tuple[int, int]] = []
-    rows: list[tuple[int, int]] = []
-    for number in sorted({n for *_, arguments in equations for n in arguments} - {*group.nodes}):
-        if isinstance(node := graph.nodes[number], Constant):
-            width = node.rows.shape[1]
-            column = layout.column(layout.constant_rows(node, width))
-            (numbers if width == 1 else rows).append((number, column))
-        else:
-            reads.append(number)
-    taps = tuple(
-        Tap(number, boundary, position, layout.column(graph.nodes[number].steps))
-        for position, (number, boundary) in enumerate(graph.taps.items())
-        if number in group.nodes
-    )
-    return Neurons(
-        inputs=tuple(layout.view(number, group.steps) for number in reads),
-        outputs=tuple(map(layout.output, group.results + group.states)),
-        reads=tuple(reads),
-        results=group.results,
-        states=group.states,
-        numbers=tuple(numbers),
-        rows=tuple(rows),
-        equations=equations,
-        taps=taps,
-    )
-
-
 def compute(operation: str, *arguments: Value) -> Value:
     """One of `graph.operations`, on vectors."""
-    primitive = partial(_primitive, arguments[0].code, arguments[0].kind)
+    code, kind = arguments[0].code, arguments[0].kind
+
+    def primitive(name: str, *given: Value | float) -> Value:
+        operands = [code.value(x, kind) for x in given]
+        match name, operands:
+            case "copy", [a]:
+                return a
+            case "max" | "min", [a, b]:
+                return (b > a if name == "max" else b < a).where(b, a)
+            case "where", [flag, a, b]:
+                return flag.differs(0).where(a, b)
+            case "gt" | "ge" | "eq" | "ne", [a, b]:
+                return code.apply(name, FLAG.times(kind.lanes), a, b).where(1, 0, kind)
+            case "power_of_two", [n]:
+                return (n.to(I32) + 127 << 23).bits_as(F32)
+            case "exponent", [a]:
+                return ((a.bits_as(I32) >> 23 & 255) - 127).to(F32)
+        return code.apply(name, kind, *operands)
+
     return operations.apply(primitive, operation, *arguments)
 
 
-def _primitive(code: Code, kind: Kind, name: str, *given: Any) -> Value:
-    operands = [code.value(x, kind) for x in given]
-    match name, operands:
-        case "copy", [a]:
-            return a
-        case "max", [a, b]:
-            return (b > a).where(b, a)
-        case "min", [a, b]:
-            return (b < a).where(b, a)
-        case "where", [flag, a, b]:
-            return flag.differs(0).where(a, b)
-        case "gt" | "ge" | "eq" | "ne", _:
-            return code.apply(name, FLAG.times(kind.lanes), *operands).where(1, 0, kind)
-        case "power_of_two", [n]:
-            return (n.to(I32) + 127 << 23).bits_as(F32)
-        case "exponent", [a]:
-            return ((a.bits_as(I32) >> 23 & 255) - 127).to(F32)
-    return code.apply(name, kind, *operands)
-
-
-def _add_to_traces(step: Step, tap: Tap, tiles: Tiles) -> None:
+def _add_to_traces(step: Step, tap: int, tiles: Tiles) -> None:
     """The terms of `TraceSums`, in its order. An unchanged element would add zeros.
 
     A tile that is wider than the running sums is added piece by piece, from its first elements.
     """
     lanes = min(step.lanes, RUNNING_SUMS)
     floats, doubles = F32.times(lanes), F64.times(lanes)
-    first_term = tap.position * TRACE_TERMS
     with tiles.mask.each() as tile:
         for lane in range(0, step.lanes, lanes):
             element = tile * step.lanes + lane
@@ -163,6 +132,6 @@ def _add_to_traces(step: Step, tap: Tap, tiles: Tiles) -> None:
             a, c = (inside.where(row.load(floats), 0).to(F64) for row in rows)
             change, flipped = a - c, ((a > 0.5) ^ (c > 0.5)).where(1, 0, doubles)
             terms = abs(change), change * change, change, a * a - c * c, flipped
-            for number, term in enumerate(terms, first_term):
+            for number, term in enumerate(terms, tap * TRACE_TERMS):
                 sums = step.traces.at((element % RUNNING_SUMS + number * RUNNING_SUMS) * F64.nbytes)
                 sums.store(sums.load(doubles) + term)

@@ -1,35 +1,43 @@
 """Sums, maxima and minima over windows. A tile of results is redone if any of its terms changed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Literal
 
 import numpy as np
 
 from ssc_geometry.compiler.code import F32, I32, Value
+from ssc_geometry.compiler.kernels.kernel import Kernel
 from ssc_geometry.compiler.kernels.neurons import compute
 from ssc_geometry.compiler.layout import Layout, distinct_lists
 from ssc_geometry.compiler.plan import Group
-from ssc_geometry.compiler.tiles import Kernel, Step, Tiles, listed
+from ssc_geometry.compiler.tiles import Step, Tiles, listed
 from ssc_geometry.graph.nodes import Reduce
 
-# How a tile of results finds its terms: each is a whole tile of the source, as in pooling; they
-# lie side by side, as dendritic branches do; or anywhere.
-Pattern = Literal["tiles", "side by side", "scattered"]
 
-
-@dataclass(frozen=True)
 class Reduction(Kernel):
-    operation: str
-    terms: int
-    pattern: Pattern
-    index: int  # [tile, term, lane], or whole tiles as [tile, term]. In the fixed buffer, as are:
-    reached_by: int  # For each tile of the source, a list of the result's.
-    needs: int  # The other way round.
-    touched: int  # A mask.
+    """A tile of results finds its terms by one of three patterns: each is a whole tile of the
+    source, as in pooling; they lie side by side, as dendritic branches do; or anywhere."""
 
     part = "pooling and other reductions"
+
+    def __init__(self, layout: Layout, group: Group, node: Reduce) -> None:
+        super().__init__(layout, group, (node.source,))
+        self.operation, self.terms = node.operation, node.index.shape[1]
+        lanes, elements, terms = layout.lanes, np.arange(node.size), node.index.ravel()
+        first_of_tile = node.index[elements // lanes * lanes]
+        index = np.pad(node.index, [(0, -node.size % lanes), (0, 0)], "edge")
+        index = index.reshape(-1, lanes, self.terms).transpose(0, 2, 1).astype(np.int32, "C")
+        self.pattern = "scattered"
+        if (node.index == first_of_tile // lanes * lanes + elements[:, None] % lanes).all():
+            self.pattern, index = "tiles", index[..., 0] // lanes
+        elif self.terms <= layout.tuning.unzipped_terms and (terms == np.arange(len(terms))).all():
+            self.pattern = "side by side"
+        self.index = layout.fixed.add(index)  # [tile, term, lane], or whole tiles as [tile, term]
+        # For each tile of the source, the result's tiles that read it; and the other way round.
+        theirs, ours = terms // lanes, np.repeat(elements // lanes, self.terms)
+        self.reached_by = layout.fixed.add(distinct_lists(theirs, ours, self.inputs[0].tiles))
+        self.needs = layout.fixed.add(distinct_lists(ours, theirs, self.outputs[0].tiles))
+        self.touched = layout.new_mask(self.outputs[0].tiles)
 
     def emit(self, step: Step) -> None:
         source, result = step.open(self.inputs[0]), step.open(self.outputs[0])
@@ -68,29 +76,3 @@ class Reduction(Kernel):
         with step.code.count(1, self.terms) as k:
             result.value = compute(self.operation, result.value, term(k))
         return result.value
-
-
-def lay_out(layout: Layout, group: Group, node: Reduce) -> Reduction:
-    source, output = layout.view(node.source, node.steps), layout.output(group.nodes[0])
-    terms, lanes, elements = node.index.shape[1], layout.lanes, np.arange(node.size)
-    first_of_tile = node.index[elements // lanes * lanes]
-    index = np.pad(node.index, [(0, -node.size % lanes), (0, 0)], "edge")
-    index = index.reshape(-1, lanes, terms).transpose(0, 2, 1).astype(np.int32, "C")
-    is_short = terms <= layout.tuning.unzipped_terms
-    pattern: Pattern = "scattered"
-    if (node.index == first_of_tile // lanes * lanes + elements[:, None] % lanes).all():
-        pattern, index = "tiles", index[..., 0] // lanes
-    elif is_short and (node.index.ravel() == np.arange(node.index.size)).all():
-        pattern = "side by side"
-    source_tiles, own_tiles = node.index.ravel() // lanes, np.repeat(elements // lanes, terms)
-    return Reduction(
-        inputs=(source,),
-        outputs=(output,),
-        operation=node.operation,
-        terms=terms,
-        pattern=pattern,
-        index=layout.fixed.add(index),
-        reached_by=layout.fixed.add(distinct_lists(source_tiles, own_tiles, source.tiles)),
-        needs=layout.fixed.add(distinct_lists(own_tiles, source_tiles, output.tiles)),
-        touched=layout.new_mask(output.tiles),
-    )

@@ -1,0 +1,185 @@
+"""The kernels are written once: no tuning changes a bit, and a warp's needs no wider vector."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import FIXTURES, ROOT
+from graph_checks import graph_of, sparse_counts
+from pinned_networks import PINNED, pinned_audit
+from random_networks import all_bits, random_moves
+from spiking_parts import FEATURES, Neurons, random_spiking_network
+
+import ssc_geometry
+from ssc_geometry.compiler.backend import Tuning
+from ssc_geometry.compiler.cpu.backend import CPU, Cpu
+from ssc_geometry.compiler.cpu.code import LlvmCode
+from ssc_geometry.compiler.driver import Driver
+from ssc_geometry.compiler.layout import Layout
+from ssc_geometry.compiler.plan import plan
+from ssc_geometry.compiler.program import Program
+from ssc_geometry.engines.graph import engine as graph_engine
+from ssc_geometry.engines.graph.probes import DenseProbe, KernelProbe
+from ssc_geometry.graph.capture import capture
+from ssc_geometry.graph.definition import Definition
+from ssc_geometry.graph.nodes import (
+    Boundary,
+    Constant,
+    Elementwise,
+    FloatSum,
+    Gather,
+    Graph,
+    Input,
+    IntegerSum,
+    Part,
+    Reduce,
+)
+from ssc_geometry.graph.trace_sums import TraceSums
+from ssc_geometry.models.adapter import Adapter
+
+AS_A_WARP = Tuning(
+    lanes=32, register_bytes=1024, convolution_lanes=(1,), float_sum_lanes=(32,), unzipped_terms=0
+)
+TUNINGS = {
+    "16": CPU.tuning,
+    "32": replace(CPU.tuning, lanes=32),
+    "8": replace(CPU.tuning, lanes=8),
+    "warp": AS_A_WARP,
+}
+slow = pytest.mark.slow
+
+
+def every_kind_of_kernel(horizon=12):
+    """Sizes that fill no tile evenly, and a traced membrane whose sums depend on their order."""
+    rng, always, later = np.random.default_rng(0), np.ones(horizon, bool), np.arange(horizon) > 0
+
+    def constant(size, rows):
+        return Constant(size, always, np.float32(rows), np.zeros(horizon, int))
+
+    def integer_sum(source, index, channels):
+        weight = rng.integers(-(2**22), 2**23, (1, index.shape[2], channels), np.int32)
+        bias, scale = np.zeros((1, channels), np.int32), np.full((1, channels), 2**-23, np.float32)
+        size = len(index) * channels
+        return IntegerSum(size, always, source, index, weight, bias, scale, 1.0, False)
+
+    def previous(source, size, origins, zero):
+        return Gather(size, always, (Part(source, 1, later, np.arange(size), origins),), zero)
+
+    weight, bias = (rng.normal(size=shape).astype(np.float32) for shape in ((1, 35, 37), (1, 37)))
+    nodes = {
+        0: Input(40, always),
+        1: integer_sum(0, np.add.outer(np.arange(21) * 2 - 1, range(3))[:, None] % 41 - 1, 5),
+        2: constant(105, [[0]]),
+        3: previous(6, 105, np.arange(105), 2),
+        4: constant(105, rng.uniform(0.3, 0.9, (1, 105))),
+        5: Elementwise(105, always, "mul", (3, 4)),
+        6: Elementwise(105, always, "add", (5, 1)),
+        7: Elementwise(105, always, "copy", (6,), boundary=0),
+        8: Elementwise(105, always, "gt", (7, 4)),
+        9: Elementwise(105, always, "copy", (8,), boundary=1),
+        10: integer_sum(9, np.arange(105)[None, None], 70),
+        11: Reduce(35, always, 10, np.arange(70).reshape(35, 2), "add"),
+        12: FloatSum(37, always, 11, np.arange(35)[None, None], weight, bias),
+        13: constant(64, [[0]]),
+        14: previous(12, 64, rng.integers(37, size=64), 13),
+        15: Reduce(32, always, 14, np.arange(64).reshape(2, 32).T, "max"),
+        16: Reduce(3, always, 15, rng.integers(32, size=(3, 9)), "add"),
+        17: constant(3, [[0]]),
+        18: previous(19, 3, np.arange(3), 17),
+        19: Elementwise(3, always, "add", (18, 16)),
+        20: Gather(3, always, (Part(19, 0, always, np.arange(3), np.arange(3)),), 17),
+    }
+    boundaries = Boundary("membranes", 105 * horizon, 0), Boundary("spikes", 105 * horizon, 0)
+    return Graph(tuple(nodes.values()), horizon, boundaries)
+
+
+def hold_to_the_definition(graph, tuning):
+    """Around a clean run that was rebased twice: scores, replacement and every running sum."""
+    first, counts = (sparse_counts(graph.horizon, graph.nodes[0].size, seed) for seed in (0, 1))
+    moves, definition = random_moves(counts, 12, 0), Definition(graph)
+    run = Program(graph, Cpu(tuning)).silence.rebased(first).rebased(counts)
+    assert all_bits(KernelProbe(run), moves, 4) == all_bits(
+        DenseProbe(definition, counts), moves, 4
+    )
+
+    # Traces are rounded to float32, which would hide most changes of order.
+    expected = TraceSums(graph, len(moves))
+
+    def trace(number, step, value):
+        if number in graph.taps:
+            expected.add(number, value[1:].numpy(), value[0].numpy())
+        return value
+
+    definition.scores(np.concatenate([counts[None], moves.apply(counts)]), trace)
+    scores, sums = run.trace(moves.edits(), len(moves))
+    assert (scores != run.scores).any() and sums.any()
+    assert sums.tobytes() == expected.sums.tobytes()
+
+
+@pytest.mark.parametrize(
+    "name", ["16", "32", *(pytest.param(n, marks=slow) for n in ("8", "warp"))]
+)
+def test_no_tuning_changes_a_bit(name):
+    hold_to_the_definition(every_kind_of_kernel(), TUNINGS[name])
+
+
+@slow
+@pytest.mark.parametrize(("seed", "name"), [(3, "32"), (4, "32"), (5, "warp"), (6, "warp")])
+def test_nor_on_a_random_network(seed, name):
+    model = random_spiking_network(seed)
+    spiking = [name for name, module in model.named_modules() if isinstance(module, Neurons)]
+    boundaries = [spiking[0], str(len(model) - 2)]
+    graph = graph_of(Adapter(model), sparse_counts(16, FEATURES, 0), boundaries)
+    hold_to_the_definition(graph, TUNINGS[name])
+
+
+@slow
+@pytest.mark.parametrize("name", PINNED)
+def test_tiles_of_32_give_the_stored_records(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(graph_engine, "_DENSE_OPERATIONS", 0)
+    monkeypatch.setattr(graph_engine, "CPU", Cpu(TUNINGS["32"]))
+    fresh = ssc_geometry.audit(**pinned_audit(name), out=tmp_path, quiet=True)
+    stored = ssc_geometry.load(FIXTURES / f"study_format_2_{name}")
+    assert fresh.record_hashes() == stored.record_hashes()
+
+
+def driver_of(graph, tuning):
+    return Driver(Layout(plan(graph), tuning))
+
+
+def test_the_graph_of_these_tests_has_every_kind_of_kernel():
+    kernels = driver_of(every_kind_of_kernel(), TUNINGS["32"]).kernels
+    kinds = {type(kernel).__name__ for kernel in kernels}
+    assert kinds >= {"InputEdits", "Copies", "Neurons", "Linear", "Convolution", "OrderedSum"}
+    patterns = {kernel.pattern for kernel in kernels if hasattr(kernel, "pattern")}
+    assert patterns == {"tiles", "side by side", "scattered"}
+
+
+def test_a_warps_tuning_asks_for_no_vector_wider_than_a_warp():
+    code = LlvmCode()
+    source = code.source(driver_of(every_kind_of_kernel(), AS_A_WARP).write(code, timed=True))
+    assert max(map(int, re.findall(r"<(\d+) x", source))) == 32
+
+
+def test_horizons_share_a_compilation_and_tunings_do_not():
+    short, long = (driver_of(every_kind_of_kernel(steps), CPU.tuning) for steps in (12, 40))
+    assert len({short, long}) == 1
+    assert short != driver_of(every_kind_of_kernel(), replace(CPU.tuning, register_bytes=128))
+
+
+def test_the_manuals_plan_is_what_prints():
+    weights = torch.linspace(-1, 1, 700 * 128).reshape(700, 128)
+
+    def network(counts):
+        v = total = torch.zeros(1, 128)
+        for x in counts.unbind(1):
+            v = 0.9 * v + x @ weights
+            spikes = (v > 1).float()
+            v = v - spikes
+            total = total + spikes
+        return total
+
+    printed = str(plan(capture(network, torch.tensor(sparse_counts(20, 700, 0)[None]).float())))
+    assert printed in (ROOT / "docs/compiler.md").read_text(), printed

@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from ssc_geometry.data.neighborhoods import ADJACENT
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.models.checkpoint import load_spikescr
-from ssc_geometry.resources import BUNDLED_DATA, BUNDLED_MODEL
+from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
+from ssc_geometry.support.resources import BUNDLED_DATA, BUNDLED_MODEL
 
 MOVES = 512
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.data.splits import open_split
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.engines.reference import ReferenceEngine
-from ssc_geometry.models.checkpoint import load_spikescr
 from ssc_geometry.models.devices import canonical_torch
-from ssc_geometry.models.spikescr import Shape, SpikeSCR
-from ssc_geometry.resources import BUNDLED_DATA, BUNDLED_MODEL
+from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.model import Shape, SpikeSCR
+from ssc_geometry.networks.spikescr.reference import ReferenceEngine
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
+from ssc_geometry.support.resources import BUNDLED_DATA, BUNDLED_MODEL
 from tests.random_networks import random_counts, random_network
 
 SHAPES = [

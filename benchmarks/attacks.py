@@ -22,23 +22,23 @@ import pandas as pd
 from attack_baselines import BASELINES
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine
 from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.devices import canonical_torch
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.records.outcomes import class_margin
 from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
-from ssc_geometry.resources import BUNDLED_MODEL, BUNDLED_STUDY
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.descent import Leads
 from ssc_geometry.stages.attack.trial import Budget, BudgetSpent, ModelGradients, Trial
 from ssc_geometry.stages.attack.turns import search
 from ssc_geometry.stages.model_gradients import scores_and_gradients
-from ssc_geometry.subjects import load_subject
+from ssc_geometry.subjects.kinds import load_subject
+from ssc_geometry.support.resources import BUNDLED_MODEL, BUNDLED_STUDY
 
 METHODS = {"ours": lambda trial: search(trial, Leads()), **BASELINES}
 

@@ -14,13 +14,13 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from ssc_geometry import pipeline
-from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.protocol import Evaluation
 from ssc_geometry.engines.traces import no_traces
-from ssc_geometry.progress import SILENT
+from ssc_geometry.perturbations.neighborhoods import Moves
+from ssc_geometry.pipeline import running
 from ssc_geometry.request import Request
+from ssc_geometry.support.progress import SILENT
 
 _STEPS, _FEATURES, _OCCUPIED, _CHUNK = 200, 140, 0.287, 2048
 
@@ -61,7 +61,7 @@ def main() -> None:
             workers=1,
         )
         with (
-            pipeline.start(request, SILENT) as run,
+            running.start(request, SILENT) as run,
             patch.object(GeneralEngine, "open", return_value=probe),
             patch.object(GeneralEngine, "chunk", return_value=_CHUNK),
         ):

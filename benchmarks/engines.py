@@ -15,20 +15,20 @@ from tabulate import tabulate
 from benchmarks.timing import dense_floor, seconds
 from ssc_geometry.data.binning import MAX_HORIZON
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.data.splits import open_split
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.engines.reference import ReferenceEngine
 from ssc_geometry.models.devices import canonical_torch, choose_device
-from ssc_geometry.models.neurons import LIF
-from ssc_geometry.models.spikescr import Norm, SpikeSCR
 from ssc_geometry.models.taps import recorded
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.model import Norm, SpikeSCR
+from ssc_geometry.networks.spikescr.neurons import LIF
+from ssc_geometry.networks.spikescr.padded import padded_softmax
+from ssc_geometry.networks.spikescr.reference import ReferenceEngine
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.request import Request
-from ssc_geometry.resources import BUNDLED_DATA, BUNDLED_MODEL
 from ssc_geometry.stages.census.survey import Surveyor
-from ssc_geometry.stages.padded import padded_softmax
 from ssc_geometry.subjects.spikescr import SpikeSCRCheckpoint
-from ssc_geometry.threads import core_count
+from ssc_geometry.support.resources import BUNDLED_DATA, BUNDLED_MODEL
+from ssc_geometry.support.threads import core_count
 
 MOVES = 512
 PARTS = {

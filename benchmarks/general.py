@@ -9,12 +9,12 @@ import time
 from pathlib import Path
 
 from examples.outside_model import AdaptiveRecurrent, frames
-from ssc_geometry import pipeline
 from ssc_geometry.data.events import open_events
-from ssc_geometry.progress import SILENT
+from ssc_geometry.pipeline import running
 from ssc_geometry.request import Request
-from ssc_geometry.resources import BUNDLED_DATA
-from ssc_geometry.threads import core_count
+from ssc_geometry.support.progress import SILENT
+from ssc_geometry.support.resources import BUNDLED_DATA
+from ssc_geometry.support.threads import core_count
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
         inputs, labels = [frames(*events.events(chosen))], [events.labels[chosen]]
     with tempfile.TemporaryDirectory() as out:
         settings = {"stages": ["census"], "engine": "general", "workers": options.workers}
-        with pipeline.start(Request(model, inputs, labels, Path(out), **settings), SILENT) as run:
+        with running.start(Request(model, inputs, labels, Path(out), **settings), SILENT) as run:
             passes.clear()
             started = time.perf_counter()
             study = run.finish().study

@@ -12,9 +12,9 @@ from tabulate import tabulate
 
 from benchmarks.timing import seconds
 from ssc_geometry.cli import main as command
-from ssc_geometry.engines.exact.on_gpu import has_kernels
 from ssc_geometry.models.devices import canonical_torch
 from ssc_geometry.models.gpu import why_unusable
+from ssc_geometry.networks.spikescr.exact.on_gpu import has_kernels
 from ssc_geometry.records.study import Study
 from ssc_geometry.stages.compact import reproduction
 

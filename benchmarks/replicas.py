@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from ssc_geometry.data.events import open_events
-from ssc_geometry.engines.count_readout.definition import quantise, run
-from ssc_geometry.models.count_readout import load_count_readout
-from ssc_geometry.resources import BUNDLED_DATA
+from ssc_geometry.networks.replicas.definition import quantise, run
+from ssc_geometry.networks.replicas.model import load_count_readout
 from ssc_geometry.stages.replicas import BUNDLED_REPLICAS, count_outcomes
+from ssc_geometry.support.resources import BUNDLED_DATA
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import ssc_geometry
 from examples.outside_model import frames
 from ssc_geometry.data.events import open_events
-from ssc_geometry.resources import BUNDLED_DATA
+from ssc_geometry.support.resources import BUNDLED_DATA
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from ssc_geometry.models.spikescr import Shape
+from ssc_geometry.networks.spikescr.model import Shape
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:

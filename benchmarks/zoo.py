@@ -21,12 +21,12 @@ from scipy.stats import gmean
 from tabulate import tabulate
 
 from benchmarks.untrained import untrained_networks
-from ssc_geometry.data.neighborhoods import ADJACENT, Moves
 from ssc_geometry.engines.graph.engine import GraphEngine
 from ssc_geometry.engines.graph.probes import KernelProbe
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.capture.proof import scores_agree
 from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.perturbations.neighborhoods import ADJACENT, Moves
 
 BATCH_SIZES = (1, 4, 16, 64, 256)
 SECONDS_A_BATCH = 4  # A size whose batch would take longer is not tried.

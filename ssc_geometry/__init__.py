@@ -4,31 +4,32 @@ import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ssc_geometry.support.version import __version__
+
 if TYPE_CHECKING:
     from ssc_geometry.api import audit, check, harden
-    from ssc_geometry.data.neighborhoods import Moves, Neighborhood
-    from ssc_geometry.errors import CheckError, InputError
-    from ssc_geometry.loading import load
-    from ssc_geometry.report.many import compare
-
-__version__ = "1.0.0"
+    from ssc_geometry.perturbations.neighborhoods import Moves, Neighborhood
+    from ssc_geometry.pipeline.loading import load
+    from ssc_geometry.report.compare_models import compare
+    from ssc_geometry.support.errors import CheckError, InputError
 
 _PUBLIC = {
     "audit": "api",
     "check": "api",
-    "compare": "report.many",
+    "compare": "report.compare_models",
     "harden": "api",
-    "load": "loading",
-    "Moves": "data.neighborhoods",
-    "Neighborhood": "data.neighborhoods",
-    "CheckError": "errors",
-    "InputError": "errors",
+    "load": "pipeline.loading",
+    "Moves": "perturbations.neighborhoods",
+    "Neighborhood": "perturbations.neighborhoods",
+    "CheckError": "support.errors",
+    "InputError": "support.errors",
 }
 __all__ = [
     "CheckError",
     "InputError",
     "Moves",
     "Neighborhood",
+    "__version__",
     "audit",
     "check",
     "compare",

@@ -9,16 +9,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ssc_geometry import pipeline
 from ssc_geometry.data.corpus import UNLABELLED
-from ssc_geometry.loading import ShownStudy
-from ssc_geometry.progress import SILENT
+from ssc_geometry.pipeline import running
+from ssc_geometry.pipeline.loading import StudyWithSummary
 from ssc_geometry.report.summary import print_summary
-from ssc_geometry.request import OPTIONS, Request
+from ssc_geometry.request import Request
 from ssc_geometry.request.kinds import is_path
 from ssc_geometry.request.options import MODEL_GROUPS, Group, Option
+from ssc_geometry.request.request import OPTIONS
 from ssc_geometry.subjects.check.verdict import Verdict
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.progress import SILENT
+from ssc_geometry.support.terminal import Terminal
 from ssc_geometry.training import hardening
 from ssc_geometry.training.treatment import TREATMENT_OPTIONS, Treatment
 
@@ -70,7 +71,7 @@ def audit(
     labels: Any = None,
     out: str | PathLike[str] | None = None,
     **options: Any,
-) -> ShownStudy:
+) -> StudyWithSummary:
     """Evaluate every neighbor of every input, and write records and a report into `out`.
 
     The same call resumes an interrupted one. Bad input raises `InputError`; a model that fails its
@@ -89,12 +90,12 @@ def audit(
     if not request.names_a_panel:
         request = replace(request, sources="all")
     terminal = Terminal()
-    outcome = pipeline.run(request, SILENT if request.quiet else terminal)
+    outcome = running.run(request, SILENT if request.quiet else terminal)
     if not request.quiet:
         print_summary(outcome.study, terminal.console)
         if page := outcome.results.get("report"):
             terminal.note(f"Report: {page}")
-    return ShownStudy(outcome.study.folder)
+    return StudyWithSummary(outcome.study.folder)
 
 
 @_with_options(*MODEL_GROUPS)
@@ -107,7 +108,7 @@ def check(model: Any, inputs: Any, **options: Any) -> Verdict:
         model, inputs: As for `audit`. Labels are not needed.
     """
     labels = None if is_path(inputs) else UNLABELLED
-    return pipeline.check(Request(model, inputs, labels, **options))
+    return running.check(Request(model, inputs, labels, **options))
 
 
 @_with_options(*Group, own=TREATMENT_OPTIONS.values())

@@ -31,7 +31,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def tiny():
-    from ssc_geometry.models.checkpoint import load_spikescr
+    from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
 
     return load_spikescr(FIXTURES / "tiny.pt")
 

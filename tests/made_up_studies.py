@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssc_geometry.data.neighborhoods import ADJACENT, NOWHERE
+from ssc_geometry.perturbations.neighborhoods import ADJACENT, NOWHERE
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.outcomes import top_margin, transition_codes
 from ssc_geometry.records.study import Study

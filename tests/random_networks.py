@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from ssc_geometry.data.neighborhoods import NOWHERE, Moves
-from ssc_geometry.models.spikescr import Norm, SpikeSCR
+from ssc_geometry.networks.spikescr.model import Norm, SpikeSCR
+from ssc_geometry.perturbations.neighborhoods import NOWHERE, Moves
 
 
 def random_network(shape, seed, gain=1.0, layout="public"):

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ssc_geometry.models.count_readout import CountReadout, ReplicaShape
+from ssc_geometry.networks.replicas.model import CountReadout, ReplicaShape
 
 SMALL = ReplicaShape(steps=20, channel_group=100, branch=4, kernel=3, recurrent=6, classes=3)
 

@@ -10,7 +10,7 @@ import json
 import numpy as np
 import pandas as pd
 
-from ssc_geometry.data.neighborhoods import ADJACENT
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 
 CLASSES, FEATURES = 5, 140
 BOUNDARIES = ["stem", "attention_1", "local_1", "block_1", "attention_2", "local_2", "block_2"]

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ssc_geometry import __version__
 from ssc_geometry.capsule.contents import Part, files_by_part
 from ssc_geometry.capsule.crate import CRATE, describe_crate
 from ssc_geometry.capsule.manifests import listing, manifest_name, verify_capsule
-from ssc_geometry.files import atomic, committed_bytes, json_bytes, sha256_file
-from ssc_geometry.progress import SILENT, Progress
 from ssc_geometry.records.manifest import MANIFEST
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
+from ssc_geometry.support.files import atomic, committed_bytes, json_bytes, sha256_file
+from ssc_geometry.support.progress import SILENT, Progress
+from ssc_geometry.support.version import __version__
 
 NAME = f"ssc-geometry-{__version__}"
 _MANIFESTS = Part("manifests", (), "MIT", "The hashes of the other parts.")

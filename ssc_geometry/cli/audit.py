@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import answers, arguments, census, options
 from ssc_geometry.data.splits import Split
-from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.paper.archive import import_archive
+from ssc_geometry.pipeline import running
 from ssc_geometry.records.copying import keep_checkpoint
 from ssc_geometry.records.inputs import stored_split
 from ssc_geometry.records.study import Study
@@ -20,7 +19,8 @@ from ssc_geometry.report.summary import print_summary
 from ssc_geometry.request import Request
 from ssc_geometry.request.options import Group
 from ssc_geometry.stages.compact import NOT_REPRODUCED, reproduction
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
             request = options.request_of(parsed, checkpoint=checkpoint)
             split = stack.enter_context(request.open_inputs()) if parsed.data else None
             request = _as_published(request, split or stored_split(published), published)
-        with pipeline.start(request, terminal) as started:
+        with running.start(request, terminal) as started:
             if published:
                 keep_checkpoint(started.writer, checkpoint)
             outcome = started.finish()

@@ -2,11 +2,11 @@
 
 import argparse
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import answers, options
+from ssc_geometry.pipeline import running
 from ssc_geometry.report.summary import print_summary
 from ssc_geometry.request.options import Group
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
-    outcome = pipeline.run(options.request_of(parsed, stages=["census"]), terminal)
+    outcome = running.run(options.request_of(parsed, stages=["census"]), terminal)
     print_summary(outcome.study, terminal.console)
     answers.answer(parsed, outcome.study, terminal)

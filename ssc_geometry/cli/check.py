@@ -2,10 +2,10 @@
 
 import argparse
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import options
-from ssc_geometry.errors import CheckError
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.pipeline import running
+from ssc_geometry.support.errors import CheckError
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
-    verdict = pipeline.check(options.request_of(parsed))
+    verdict = running.check(options.request_of(parsed))
     terminal.note(str(verdict))
     if verdict.failures:
         raise CheckError(f"The model cannot be audited as it is: see {verdict.failures[0].name}.")

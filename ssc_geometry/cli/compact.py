@@ -6,7 +6,7 @@ from ssc_geometry.cli import arguments
 from ssc_geometry.records.study import Study
 from ssc_geometry.stages.compact import write_compact
 from ssc_geometry.subjects.exact_form import GRAPH_FILE
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

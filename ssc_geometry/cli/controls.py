@@ -2,10 +2,10 @@
 
 import argparse
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import options
+from ssc_geometry.pipeline import running
 from ssc_geometry.report.stage_summaries import print_controls
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +14,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
     request = options.request_of(parsed, stages=["controls", "report"], has_panel=False)
-    outcome = pipeline.run(request, terminal)
+    outcome = running.run(request, terminal)
     print_controls(outcome.study, terminal.console)
     terminal.note(f"Report: {outcome.results['report']}")

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import options
 from ssc_geometry.data.splits import Panel, Split
+from ssc_geometry.pipeline import running
 from ssc_geometry.records.outcomes import class_margin
 from ssc_geometry.report.summary import print_summary
 from ssc_geometry.request import Request
 from ssc_geometry.request.options import Group
-from ssc_geometry.subjects import load_subject
-from ssc_geometry.terminal import Terminal
-from ssc_geometry.threads import map_threads
+from ssc_geometry.subjects.kinds import load_subject
+from ssc_geometry.support.terminal import Terminal
+from ssc_geometry.support.threads import map_threads
 
 _SOURCES, _LOWEST, _LOOKED_AT, _POPULATION = 3, 10, 100, 16
 
@@ -32,7 +32,7 @@ def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
             "ones so that something flips. Its rates are far above a panel's."
         )
         panel = _lowest_margins(request, split, terminal)
-        outcome = pipeline.run(replace(request, inputs=split, sources=panel), terminal)
+        outcome = running.run(replace(request, inputs=split, sources=panel), terminal)
     print_summary(outcome.study, terminal.console)
     terminal.note(f"Report: {outcome.results['report']}")
 

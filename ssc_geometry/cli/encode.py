@@ -4,7 +4,7 @@ import argparse
 
 from ssc_geometry.cli import arguments
 from ssc_geometry.data.encode import encode
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import argparse
 from ssc_geometry.cli import arguments
 from ssc_geometry.paper.archive import export_archive
 from ssc_geometry.records.study import Study
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,9 +3,9 @@
 import argparse
 
 from ssc_geometry.cli import arguments, options
-from ssc_geometry.request import OPTIONS
 from ssc_geometry.request.options import Group
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.request.request import OPTIONS
+from ssc_geometry.support.terminal import Terminal
 from ssc_geometry.training.hardening import harden
 from ssc_geometry.training.treatment import TREATMENT_OPTIONS, Treatment
 

@@ -2,10 +2,10 @@
 
 import argparse
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import census, options
+from ssc_geometry.pipeline import running
 from ssc_geometry.report.stage_summaries import print_jitter
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
-    outcome = pipeline.run(options.request_of(parsed, stages=["jitter", "report"]), terminal)
+    outcome = running.run(options.request_of(parsed, stages=["jitter", "report"]), terminal)
     print_jitter(outcome.study, terminal.console)
     terminal.note(f"Report: {outcome.results['report']}")

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ssc_geometry.cli import arguments
-from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import is_nir
-from ssc_geometry.request import OPTIONS, ModelFactory, Request
+from ssc_geometry.request import ModelFactory, Request
 from ssc_geometry.request.options import MODEL_GROUPS, Group, Option
-from ssc_geometry.resources import BUNDLED_DATA, BUNDLED_MODEL
+from ssc_geometry.request.request import OPTIONS
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.resources import BUNDLED_DATA, BUNDLED_MODEL
 
 
 def add_option(parser: Any, name: str, *aliases: str, default: Any = None) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 from ssc_geometry.capsule.release import NAME, write_release
 from ssc_geometry.cli import arguments
 from ssc_geometry.records.study import Study
-from ssc_geometry.resources import ROOT
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.resources import ROOT
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

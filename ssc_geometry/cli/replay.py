@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import arguments, options
-from ssc_geometry.errors import InputError
 from ssc_geometry.paper.archive import import_archive
+from ssc_geometry.pipeline import running
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.stage_summaries import print_replay
-from ssc_geometry.resources import BUNDLED_STUDY
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.resources import BUNDLED_STUDY
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
     study, copy = _study_and_copy(parsed, terminal)
     request = options.request_of(parsed, stages=["replay", "report"], study=study, out=copy)
-    outcome = pipeline.run(request, terminal)
+    outcome = running.run(request, terminal)
     (replayed,) = outcome.results["replay"]
     print_replay(outcome.study, replayed.table, terminal.console)
     terminal.note(f"Report: {outcome.results['report']}")

@@ -2,13 +2,13 @@
 
 import argparse
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import arguments, options
+from ssc_geometry.pipeline import running
 from ssc_geometry.report import write_report
 from ssc_geometry.report.stage_summaries import print_replicas
 from ssc_geometry.request.options import Group
 from ssc_geometry.stages.replicas import add_replicas
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
     request = options.request_of(parsed)
-    with pipeline.start_without_model(request) as writer:
+    with running.start_without_model(request) as writer:
         add_replicas(request, writer, terminal)
         print_replicas(writer.study, terminal.console)
         terminal.note(f"Report: {write_report(writer.study, terminal)}")

@@ -2,10 +2,10 @@
 
 import argparse
 
-from ssc_geometry import pipeline
 from ssc_geometry.cli import answers, census, options
+from ssc_geometry.pipeline import running
 from ssc_geometry.report.stage_summaries import print_search
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace, terminal: Terminal) -> None:
-    outcome = pipeline.run(options.request_of(parsed, stages=["search", "report"]), terminal)
+    outcome = running.run(options.request_of(parsed, stages=["search", "report"]), terminal)
     print_search(outcome.study, terminal.console)
     terminal.note(f"Report: {outcome.results['report']}")
     answers.answer(parsed, outcome.study, terminal)

@@ -7,8 +7,8 @@ from ssc_geometry.cli import arguments
 from ssc_geometry.paper.archive import published_study
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_study
-from ssc_geometry.resources import BUNDLED_STUDY, ROOT
-from ssc_geometry.terminal import Terminal
+from ssc_geometry.support.resources import BUNDLED_STUDY, ROOT
+from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from ssc_geometry.files import sha256_file
-from ssc_geometry.resources import BUNDLED
+from ssc_geometry.support.files import sha256_file
+from ssc_geometry.support.resources import BUNDLED
 
 
 @dataclass

@@ -10,10 +10,10 @@ import requests
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader, MaxRetryError
 
-from ssc_geometry import __version__
-from ssc_geometry.caching import cache_folder
-from ssc_geometry.errors import InputError
-from ssc_geometry.progress import SILENT, Advance, Progress, ignore
+from ssc_geometry.support.caching import cache_folder
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.progress import SILENT, Advance, Progress, ignore
+from ssc_geometry.support.version import __version__
 
 PUBLISHERS = ("https://zenkelab.org/datasets/", "https://compneuro.net/datasets/")
 DATASETS = {

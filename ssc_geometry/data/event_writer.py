@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ssc_geometry.files import atomic
+from ssc_geometry.support.files import atomic
 
 
 def write_events(

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from ssc_geometry.data.neighborhoods import Moves
+from ssc_geometry.perturbations.neighborhoods import Moves
 
 
 @dataclass(frozen=True)

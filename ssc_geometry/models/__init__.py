@@ -1,1 +1,1 @@
-"""The networks, their checkpoints and their training."""
+"""A user's model: how it is called, its state, and its checkpoint or NIR file."""

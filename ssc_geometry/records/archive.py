@@ -1,10 +1,5 @@
-"""The released address of `ssc_geometry.paper.archive`."""
+"""The released address of `import_archive`."""
 
-from ssc_geometry.paper.archive import (
-    download_archive,
-    export_archive,
-    import_archive,
-    published_study,
-)
+from ssc_geometry.paper.archive import import_archive
 
-__all__ = ["download_archive", "export_archive", "import_archive", "published_study"]
+__all__ = ["import_archive"]

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ssc_geometry.files import atomic
 from ssc_geometry.records.hashing import canonical_sha256
+from ssc_geometry.support.files import atomic
 
 _OWN_HASH = b"canonical_sha256"
 _BYTES_A_PIECE = 2**22

@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ssc_geometry.caching import cache_folder
-from ssc_geometry.files import atomic
+from ssc_geometry.support.caching import cache_folder
+from ssc_geometry.support.files import atomic
 
 
 def remember_place(sha256: str, path: Path) -> None:

@@ -10,8 +10,8 @@ import matplotlib as mpl
 from matplotlib.figure import Figure as Canvas
 from PIL import Image
 
-from ssc_geometry.files import atomic
 from ssc_geometry.report.blocks import Figure
+from ssc_geometry.support.files import atomic
 
 DPI = 170
 _PANEL_INCHES = (5.0, 3.7)

@@ -7,8 +7,6 @@ from typing import Any
 
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
-from ssc_geometry.files import atomic
-from ssc_geometry.progress import SILENT, Progress
 from ssc_geometry.records.study import Study
 from ssc_geometry.report import cameras, figures, maps
 from ssc_geometry.report.blocks import Block, Figure, Gallery, NotRun, Section, SourceMap
@@ -29,6 +27,8 @@ from ssc_geometry.report.sections import (
 )
 from ssc_geometry.report.sections.provenance import provenance
 from ssc_geometry.report.tables import Table
+from ssc_geometry.support.files import atomic
+from ssc_geometry.support.progress import SILENT, Progress
 
 SECTIONS = (
     robustness.sources,

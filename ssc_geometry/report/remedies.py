@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ssc_geometry.analysis.remedies import CONTROL, START, compare_methods
-from ssc_geometry.errors import InputError
-from ssc_geometry.files import check_readable
 from ssc_geometry.report.blocks import Block, Figure
 from ssc_geometry.report.figures import write_figure
 from ssc_geometry.report.tables import NOT_APPLICABLE, Cell, Row, Table, cell, plural
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.files import check_readable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

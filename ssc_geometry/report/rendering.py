@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from ssc_geometry import __version__
 from ssc_geometry.report.blocks import COLORS, OUTCOMES
+from ssc_geometry.support.version import __version__
 
 
 @cache

@@ -11,7 +11,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from ssc_geometry.analysis.statistics import FEWEST_SOURCES
-from ssc_geometry.files import atomic
+from ssc_geometry.support.files import atomic
 
 NOT_APPLICABLE = "not applicable"
 NOT_RECORDED = "not recorded"

@@ -6,11 +6,11 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from ssc_geometry.data.neighborhoods import Neighborhood
+from ssc_geometry.perturbations.neighborhoods import Neighborhood
 from ssc_geometry.records.writer import StudyWriter, TableWriter
 from ssc_geometry.stages.stage import Job
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.threads import map_threads
+from ssc_geometry.support.threads import map_threads
 
 Task = TypeVar("Task", bound=tuple[Any, ...])  # Its first member is the `Source`.
 Records = dict[str, pa.Table]

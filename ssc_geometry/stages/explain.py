@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.models.spikes import Layer, spiking_layers
+from ssc_geometry.perturbations.neighborhoods import Moves
 from ssc_geometry.records.schemas import table_of_rows
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter

@@ -9,9 +9,8 @@ import numpy as np
 
 from ssc_geometry.data.binning import Events
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.data.splits import Split
-from ssc_geometry.errors import CheckError, InputError
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.study import Study
@@ -19,6 +18,7 @@ from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.stages.by_source import Records, Worker, fill_by_source, open_tables
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
 from ssc_geometry.subjects.protocol import Subject
+from ssc_geometry.support.errors import CheckError, InputError
 
 _EVENTS_A_CALL = 2**19
 

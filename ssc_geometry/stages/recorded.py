@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import NOWHERE, Moves
+from ssc_geometry.perturbations.neighborhoods import NOWHERE, Moves
 from ssc_geometry.records.study import Study
 
 MOVE_COLUMNS = ("from_bin", "feature", "to_bin", "to_feature")

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from ssc_geometry.data.events import EventFile, open_events
-from ssc_geometry.data.neighborhoods import ADJACENT, Moves
-from ssc_geometry.engines.count_readout.definition import Network, Run, quantise, run
-from ssc_geometry.engines.count_readout.kernels import Effects, evaluate
-from ssc_geometry.errors import CheckError, InputError
-from ssc_geometry.files import sha256_file
-from ssc_geometry.models.count_readout import load_count_readout
-from ssc_geometry.progress import Progress
+from ssc_geometry.networks.replicas.definition import Network, Run, quantise, run
+from ssc_geometry.networks.replicas.kernels import Effects, evaluate
+from ssc_geometry.networks.replicas.model import load_count_readout
+from ssc_geometry.perturbations.neighborhoods import ADJACENT, Moves
 from ssc_geometry.records.outcomes import top_margin, transition_codes
 from ssc_geometry.records.schemas import Transition
 from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.records.writer import StudyWriter, TableWriter
 from ssc_geometry.request import Request
-from ssc_geometry.resources import BUNDLED
 from ssc_geometry.stages.resumable import fill_parts
 from ssc_geometry.stages.stage import Job, Stage
+from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.support.files import sha256_file
+from ssc_geometry.support.progress import Progress
+from ssc_geometry.support.resources import BUNDLED
 
 BUNDLED_REPLICAS = (BUNDLED / "replica_a.pt", BUNDLED / "replica_b.pt")
 _MOVES_A_BATCH = 1024

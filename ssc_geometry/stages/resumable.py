@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from ssc_geometry.progress import Progress
 from ssc_geometry.records.writer import TableWriter
-from ssc_geometry.threads import map_threads
+from ssc_geometry.support.progress import Progress
+from ssc_geometry.support.threads import map_threads
 
 Item = TypeVar("Item")
 

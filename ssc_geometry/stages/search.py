@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.protocol import Differentiable, Engine
-from ssc_geometry.errors import CheckError
+from ssc_geometry.perturbations.neighborhoods import Moves
 from ssc_geometry.records.manifest import OWN_MODEL
 from ssc_geometry.records.schemas import POLICIES, Transition, build_table, table_of_rows
 from ssc_geometry.records.study import Study
@@ -22,6 +21,7 @@ from ssc_geometry.stages.model_gradients import scores_and_gradients
 from ssc_geometry.stages.recorded import MOVE_COLUMNS, moves_of, sources_with
 from ssc_geometry.stages.resumable import fill_parts
 from ssc_geometry.stages.stage import Job, Stage
+from ssc_geometry.support.errors import CheckError
 
 _TABLES = ("rankings", "gradients", "witnesses")
 _RIVALS = 4  # Of a user's model, which may have thousands of classes.

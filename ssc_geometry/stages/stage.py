@@ -6,10 +6,10 @@ from typing import Any
 
 from ssc_geometry.data.panel import fill_panel
 from ssc_geometry.data.splits import Panel, Split
-from ssc_geometry.progress import Progress
 from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.protocol import Subject
+from ssc_geometry.support.progress import Progress
 
 _INPUTS_A_SOURCE, _LEAST_POPULATION, _FULL_POPULATION = 3, 16, 300
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ssc_geometry.data.binning import PAPER_BINNING
-from ssc_geometry.errors import InputError
 from ssc_geometry.subjects.protocol import Subject
+from ssc_geometry.support.errors import InputError
 
 
 def channels_taken(subject: Subject, horizon: int, fewest: int, assumed: int) -> int:
@@ -27,7 +27,7 @@ def channels_taken(subject: Subject, horizon: int, fewest: int, assumed: int) ->
 def _fault(subject: Subject, horizon: int, channels: int) -> str | None:
     silence = np.zeros((horizon, channels), np.uint16)
     try:
-        features, _ = subject.meet(silence, (channels,)).sizes(silence)
+        features, _ = subject.fitted_to(silence, (channels,)).sizes(silence)
     except InputError as error:
         return str(error)
     return None if features == channels else f"The model takes {features}."

@@ -9,13 +9,10 @@ from textwrap import shorten
 
 import numpy as np
 
-from ssc_geometry.caching import cached
 from ssc_geometry.compiler.cpu.backend import CPU
 from ssc_geometry.compiler.program import demand_room
-from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine, is_quicker_dense
-from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.capture.proof import scores_agree
 from ssc_geometry.graph.nodes import CaptureError, Graph
@@ -30,10 +27,13 @@ from ssc_geometry.graph.trace import record
 from ssc_geometry.models.adapter import Adapter, ModelError
 from ssc_geometry.models.draws import seeded
 from ssc_geometry.models.taps import tapped
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.records.manifest import code_sha256
 from ssc_geometry.records.study import Study
 from ssc_geometry.subjects.check.runs import Cost, excerpt
 from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.support.caching import cached
+from ssc_geometry.support.errors import CheckError, InputError
 
 GRAPH_FILE = "graph.npz"
 _SOURCES_COMPARED, _NEIGHBORS_COMPARED = 3, 15

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from ssc_geometry.data.binding import Binding
-from ssc_geometry.errors import InputError
 from ssc_geometry.models.devices import local_device
 from ssc_geometry.models.fingerprint import model_sha256
 from ssc_geometry.models.nir import is_nir, load_nir
@@ -21,6 +20,7 @@ from ssc_geometry.request import Request
 from ssc_geometry.request.kinds import is_path
 from ssc_geometry.subjects.own_model import OwnModel, recalled_readout
 from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class NirModel(OwnModel):
             raise InputError(f"{source} is not the graph that made {study.folder}.")
         return replace(subject, binding=bound)
 
-    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
+    def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         """Its habits are ours. It gets the frames' own shape, so that it can refuse another."""
         layout = "BTCHW" if len(frame_shape) > 1 else "BTF"
         return replace(

@@ -11,8 +11,6 @@ from ssc_geometry.data.binding import Binding
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine
 from ssc_geometry.engines.protocol import Engine
-from ssc_geometry.errors import CheckError, InputError
-from ssc_geometry.importing import import_named
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.convention import READOUTS, Convention, name_of
 from ssc_geometry.models.devices import local_device
@@ -31,6 +29,8 @@ from ssc_geometry.subjects.checkpoint_key import checkpoint_key
 from ssc_geometry.subjects.exact_form import ExactForm, choose_form
 from ssc_geometry.subjects.own_gradients import differentiable, why_no_gradients
 from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.support.importing import import_named
 
 _LARGEST_BATCH, _CELLS_A_BATCH = 128, 2**24
 _VALUES_OF_EXAMPLES = 2**28
@@ -107,7 +107,7 @@ class OwnModel:
     def device(self) -> str:
         return str(self.adapter.device)
 
-    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
+    def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         given = self.adapter.called(frame_shape=frame_shape)
         adapter, habits = settle_convention(given, counts, self.seed, self.time_axis)
         return replace(
@@ -127,7 +127,9 @@ class OwnModel:
         if with_modules(self.adapter, inputs[0]) is not self.adapter:
             declared = self.adapter.convention.declared
             anew = replace(self.adapter, convention=declared, found=())
-            subject = replace(self, adapter=anew, time_axis=0).meet(inputs[0], declared.frame_shape)
+            subject = replace(self, adapter=anew, time_axis=0).fitted_to(
+                inputs[0], declared.frame_shape
+            )
         failures = check_model(subject.adapter, inputs, subject.habits).failures
         with subject.adapter.evaluating():
             apart = [gaps(subject._scores(x)[None], scores[None]) for x, scores in self.examples]

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.models.spikescr import SpikeSCR
-from ssc_geometry.progress import Progress
+from ssc_geometry.networks.spikescr.model import SpikeSCR
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.check import check_model
 from ssc_geometry.subjects.check.verdict import Finding, Verdict
+from ssc_geometry.support.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class Subject(Protocol):
 
     @property
     def habits(self) -> Sequence[Finding]:
-        """What `meet` found."""
+        """What `fitted_to` found."""
 
-    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> "Subject":
+    def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> "Subject":
         """Learn from one input how it must be called. This comes before anything that runs it."""
 
     def on_worker(self) -> "Subject":

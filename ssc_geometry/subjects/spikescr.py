@@ -8,24 +8,25 @@ from typing import Self
 import numpy as np
 
 from ssc_geometry.data.binding import Binding
-from ssc_geometry.engines.exact.rotary_table import has_torchs_bits
 from ssc_geometry.engines.protocol import Engine
-from ssc_geometry.engines.reference import ReferenceEngine
-from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.models.checkpoint import read_spikescr, state_sha256
+from ssc_geometry.models.checkpoint import state_sha256
 from ssc_geometry.models.devices import every_device, local_device
-from ssc_geometry.models.fused import with_fused_neurons
-from ssc_geometry.models.rotary import Rotary
-from ssc_geometry.models.spikescr import SpikeSCR
+from ssc_geometry.networks.spikescr.checkpoint import read_spikescr
+from ssc_geometry.networks.spikescr.exact.rotary_table import has_torchs_bits
+from ssc_geometry.networks.spikescr.fused import with_fused_neurons
+from ssc_geometry.networks.spikescr.model import SpikeSCR
+from ssc_geometry.networks.spikescr.reference import ReferenceEngine
+from ssc_geometry.networks.spikescr.rotary import Rotary
 from ssc_geometry.records.manifest import SPIKESCR, Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.request import ModelFactory, Request
 from ssc_geometry.request.options import Group
-from ssc_geometry.resources import BUNDLED_MODEL
 from ssc_geometry.subjects.checkpoint_key import checkpoint_key
 from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.resources import BUNDLED_MODEL
 
 _ENGINES = ("auto", "exact", "reference")
 _OTHER_FREQUENCIES = (
@@ -92,7 +93,7 @@ class SpikeSCRCheckpoint:
     def habits(self) -> tuple[()]:
         return ()
 
-    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
+    def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         return self
 
     def on_worker(self) -> Self:
@@ -142,7 +143,9 @@ class SpikeSCRCheckpoint:
     def engine(self, device: str) -> Engine:
         if self.contract == "reference":
             return self.judge(device)
-        from ssc_geometry.engines.exact.engine import ExactEngine  # Importing numba takes a while.
+        from ssc_geometry.networks.spikescr.exact.engine import (
+            ExactEngine,  # Importing numba takes a while.
+        )
 
         return ExactEngine(self.model, device, self.dense)
 

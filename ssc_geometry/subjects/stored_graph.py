@@ -6,13 +6,13 @@ from typing import NoReturn, Self
 import numpy as np
 from torch import Tensor
 
-from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.exact_form import GRAPH_FILE, stored_form
 from ssc_geometry.subjects.own_model import OwnModel
 from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class StoredGraph(OwnModel):
         adapter = Adapter(_absent_model, device=request.device)
         return cls(adapter, study.manifest.checkpoint, exact=stored_form(study, request.dense))
 
-    def meet(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
+    def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         return self
 
     def prepare(self, preparation: Preparation) -> Self:

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ssc_geometry.errors import InputError
+from ssc_geometry.support.errors import InputError
 
 
 class Copier:

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ssc_geometry.data.neighborhoods import as_neighborhood
 from ssc_geometry.data.splits import Split
-from ssc_geometry.errors import InputError
-from ssc_geometry.files import exclusive
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import read_checkpoint
 from ssc_geometry.models.devices import canonical_torch, choose_device
 from ssc_geometry.models.draws import seeded
-from ssc_geometry.progress import Progress
+from ssc_geometry.perturbations.neighborhoods import as_neighborhood
 from ssc_geometry.request import Request
-from ssc_geometry.subjects import check_fit, load_subject
 from ssc_geometry.subjects.channels import channels_taken
 from ssc_geometry.subjects.check import SAMPLES, check_model
+from ssc_geometry.subjects.kinds import check_fit, load_subject
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.files import exclusive
+from ssc_geometry.support.progress import Progress
 from ssc_geometry.training.copying import Copier
 from ssc_geometry.training.fine_tuning import Batch, FineTuning
 from ssc_geometry.training.learner import Learner
@@ -45,7 +45,7 @@ def harden(request: Request, valid: Any, treatment: Treatment, progress: Progres
         training = stack.enter_context(request.open_inputs(*reading))
         validation = stack.enter_context(replace(request, inputs=valid).open_inputs(*reading))
         _check_roles(training, validation)
-        subject = subject.meet(training[0].counts, training.frame_shape)
+        subject = subject.fitted_to(training[0].counts, training.frame_shape)
         adapter = _copied_parts(subject.adapter, copier) if from_python else subject.adapter
         for split in (training, validation):
             check_fit(subject, split)

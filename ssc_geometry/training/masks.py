@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ssc_geometry.errors import InputError
 from ssc_geometry.models.draws import seeded
 from ssc_geometry.models.state import Snapshot, arrays_in, holders
+from ssc_geometry.support.errors import InputError
 from ssc_geometry.training.learner import Inputs, Learner
 
 _SEEDS = 6  # A small mask may come out the same twice.

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ssc_geometry.data.neighborhoods import Neighborhood
+from ssc_geometry.perturbations.neighborhoods import Neighborhood
 from ssc_geometry.training import remedies
 from ssc_geometry.training.learner import Learner
 

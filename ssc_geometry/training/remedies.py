@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssc_geometry.data.neighborhoods import ADJACENT, NOWHERE, Moves, Neighborhood
+from ssc_geometry.perturbations.neighborhoods import ADJACENT, NOWHERE, Moves, Neighborhood
 
 Scorer = Callable[[Sequence[Tensor]], Tensor]  # Inputs [T,F], of any horizons, to scores [B,C].
 

@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from ssc_geometry.data.binning import pad
 from ssc_geometry.data.events import EventFile
 from ssc_geometry.models.checkpoint import State
-from ssc_geometry.models.count_readout import ARCHITECTURE, CountReadout, ReplicaShape
+from ssc_geometry.networks.replicas.model import ARCHITECTURE, CountReadout, ReplicaShape
 from ssc_geometry.training import augment
 from ssc_geometry.training.recipes import Recipe, warm_then_decay
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ssc_geometry.errors import InputError
-from ssc_geometry.files import atomic
 from ssc_geometry.models.torch_files import read_torch_file
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.files import atomic
 
 CHECKPOINT, STATE, LOG = "checkpoint.pt", "state.pt", "epochs.csv"
 # Entries of a provenance that describe a user's model: hashes by name, and numbers by device.

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from ssc_geometry.data.binning import Binning, pad
 from ssc_geometry.data.events import EventFile
-from ssc_geometry.models.fused import FusedLIF
+from ssc_geometry.networks.spikescr.fused import FusedLIF
 from ssc_geometry.training import augment
 from ssc_geometry.training.recipes import Recipe
 from ssc_geometry.training.schedule import warm_then_decay

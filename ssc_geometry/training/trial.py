@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from ssc_geometry import pipeline
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.remedies import START
 from ssc_geometry.analysis.robustness import Standing
 from ssc_geometry.data.events import EventFile, open_events
-from ssc_geometry.errors import InputError
-from ssc_geometry.files import atomic, sha256_file
 from ssc_geometry.models.checkpoint import read_checkpoint
 from ssc_geometry.models.devices import canonical_torch, choose_device
-from ssc_geometry.progress import SILENT, Progress
+from ssc_geometry.pipeline import running
 from ssc_geometry.request import Request
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.files import atomic, sha256_file
+from ssc_geometry.support.progress import SILENT, Progress
 from ssc_geometry.training.hardening import harden
 from ssc_geometry.training.loop import train
 from ssc_geometry.training.resuming import CHECKPOINT
@@ -156,8 +156,8 @@ def _judge(design: Design, request: Request, method: str, seed: int) -> pd.DataF
         jitter_ms=design.jitter_ms,
         jitter_draws=design.jitter_draws,
     )
-    verdicts = Findings(pipeline.run(of_all, SILENT).study).standings.set_index("source_index")
-    panel = pipeline.run(of_panel, SILENT).study
+    verdicts = Findings(running.run(of_all, SILENT).study).standings.set_index("source_index")
+    panel = running.run(of_panel, SILENT).study
     attacks, jitter = panel.table("attacks").set_index("source_index"), panel.table("jitter")
     rows = pd.DataFrame(
         {

@@ -1,13 +1,13 @@
 import numpy as np
 
 from ssc_geometry.data.splits import open_split
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.models.checkpoint import load_spikescr
-from ssc_geometry.models.spikescr import Shape
+from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.model import Shape
 from ssc_geometry.records.study import Study, matrix
 from ssc_geometry.records.verify import verify_study
-from ssc_geometry.resources import BUNDLED_DATA, BUNDLED_MODEL, BUNDLED_STUDY
 from ssc_geometry.stages.recorded import MOVE_COLUMNS, moves_of, sources_with
+from ssc_geometry.support.resources import BUNDLED_DATA, BUNDLED_MODEL, BUNDLED_STUDY
 
 
 def test_the_committed_study_is_the_default_audit_of_the_bundled_files():

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 
@@ -6,27 +7,15 @@ import pytest
 from conftest import ROOT
 
 PACKAGE = ROOT / "ssc_geometry"
-PLUMBING = {
-    "caching",
-    "errors",
-    "files",
-    "importing",
-    "progress",
-    "resources",
-    "terminal",
-    "threads",
-}
-PLUMBING |= {"__version__"}
 # A package may import only those before it.
-ORDER = ["data", "records", "request", "models", "graph", "compiler", "engines", "subjects"]
-ORDER += ["stages", "analysis", "report", "paper", "capsule", "loading", "identity", "pipeline"]
-ORDER += ["training"]
-READERS = ["data", "records", "analysis", "report", "paper", "capsule", "loading"]
+ORDER = ["support", "data", "perturbations", "records", "request", "models", "graph", "compiler"]
+ORDER += ["engines", "networks", "subjects", "stages", "analysis", "report", "paper", "capsule"]
+ORDER += ["pipeline", "training"]
+READERS = ["support", "data", "perturbations", "records", "analysis", "report", "paper", "capsule"]
 MAY_IMPORT = (
-    {name: set() for name in PLUMBING}
-    | {name: set(ORDER[:place]) for place, name in enumerate(ORDER)}
+    {name: set(ORDER[:place]) for place, name in enumerate(ORDER)}
     | {name: set(READERS[:place]) for place, name in enumerate(READERS)}  # They run no model.
-    | {"compiler": {"graph"}}
+    | {"compiler": {"support", "graph"}}
     | {"api": set(ORDER), "cli": set(ORDER)}
 )
 ON_TOP = {"__init__", "__main__"}
@@ -48,8 +37,28 @@ def test_imports_go_one_way():
         layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         used = {name.split(".")[1] for name in imported(path) if name.startswith("ssc_geometry.")}
         if layer not in ON_TOP and path not in FORWARDING:
-            wrong += [(path.name, name) for name in used - MAY_IMPORT[layer] - PLUMBING - {layer}]
+            wrong += [(path.name, name) for name in used - MAY_IMPORT[layer] - {layer}]
     assert not wrong
+
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {module_name(path): path for path in PACKAGE.rglob("*.py")}
+    needs = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imported(path)}
+        for module, path in paths.items()
+    }
+    assert "ssc_geometry.support.errors" in needs["ssc_geometry.cli.dispatch"]
+    graphlib.TopologicalSorter(needs).prepare()  # It raises CycleError, with the circle.
+
+
+def test_a_package_only_names_what_it_offers():
+    for path in set(PACKAGE.rglob("__init__.py")) - {PACKAGE / "__init__.py"}:
+        kinds = {type(node) for node in ast.parse(path.read_bytes()).body}
+        assert kinds <= {ast.Expr, ast.ImportFrom, ast.Assign}, path
 
 
 def test_only_the_command_line_sees_its_arguments():

@@ -12,7 +12,7 @@ from conftest import ROOT
 
 import ssc_geometry
 from ssc_geometry.cli.options import request_of
-from ssc_geometry.request import OPTIONS
+from ssc_geometry.request.request import OPTIONS
 
 POSITIONAL = {
     "ssc_geometry:audit": "model inputs labels out",
@@ -22,9 +22,6 @@ POSITIONAL = {
     "ssc_geometry:Neighborhood": "name enumerate size",
     "ssc_geometry.report.maps:save_map": "study source_index path",
     "ssc_geometry.records.archive:import_archive": "path out",
-    "ssc_geometry.records.archive:export_archive": "study",
-    "ssc_geometry.records.archive:download_archive": "",
-    "ssc_geometry.records.archive:published_study": "",
 }
 CHECK_DEFAULTS = {"layout": "BTF", "readout": None, "reset": None, "device": None}
 CHECK_DEFAULTS |= {"bin_ms": 5, "channel_group": 5}

@@ -7,9 +7,9 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from ssc_geometry.data.event_writer import write_events
-from ssc_geometry.errors import InputError
 from ssc_geometry.request import Request
-from ssc_geometry.subjects import check_fit, load_subject
+from ssc_geometry.subjects.kinds import check_fit, load_subject
+from ssc_geometry.support.errors import InputError
 
 
 def fit(scores, inputs, labels=None, neurons_a_class=1, **options):
@@ -21,7 +21,7 @@ def fit(scores, inputs, labels=None, neurons_a_class=1, **options):
 
     request = Request(model, inputs, labels, **options)
     with request.open_inputs() as split:
-        return check_fit(load_subject(request).meet(split[0].counts, split.frame_shape), split)
+        return check_fit(load_subject(request).fitted_to(split[0].counts, split.frame_shape), split)
 
 
 def examples(count):

@@ -5,11 +5,11 @@ import pytest
 from random_networks import random_counts, random_moves, random_network
 
 from ssc_geometry.data.events import open_events
-from ssc_geometry.data.neighborhoods import ADJACENT
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.engines.reference import ReferenceEngine
-from ssc_geometry.models.checkpoint import load_spikescr
-from ssc_geometry.models.spikescr import Shape
+from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.model import Shape
+from ssc_geometry.networks.spikescr.reference import ReferenceEngine
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 
 
 def evaluate(engine, inputs, expected, rows):

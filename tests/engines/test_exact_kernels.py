@@ -4,15 +4,15 @@ import torch
 from random_networks import all_bits, random_counts, random_moves, random_network
 
 from ssc_geometry.data.binning import MAX_COUNT
-from ssc_geometry.engines.exact import kernels
-from ssc_geometry.engines.exact.definition import summed_softmax
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.engines.exact.rotary_table import rotary_table
-from ssc_geometry.engines.exact.weights import on_grid
 from ssc_geometry.engines.traces import trace_metrics, trace_sums
-from ssc_geometry.errors import CheckError, InputError
-from ssc_geometry.models.rotary import standard_frequencies
-from ssc_geometry.models.spikescr import Shape
+from ssc_geometry.networks.spikescr.exact import kernels
+from ssc_geometry.networks.spikescr.exact.definition import summed_softmax
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.exact.rotary_table import rotary_table
+from ssc_geometry.networks.spikescr.exact.weights import on_grid
+from ssc_geometry.networks.spikescr.model import Shape
+from ssc_geometry.networks.spikescr.rotary import standard_frequencies
+from ssc_geometry.support.errors import CheckError, InputError
 
 
 def random_shape(rng, depth):

@@ -10,14 +10,14 @@ import torch
 from conftest import ROOT, TINY
 from random_networks import all_bits, random_counts, random_moves, random_network
 
-from ssc_geometry.engines.exact.definition import Dense
-from ssc_geometry.engines.exact.on_gpu import ShrinkingProbe, batch_for
-from ssc_geometry.engines.exact.probe import ExactProbe
-from ssc_geometry.engines.exact.weights import quantise
-from ssc_geometry.models.spikescr import Shape
+from ssc_geometry.networks.spikescr.exact.definition import Dense
+from ssc_geometry.networks.spikescr.exact.on_gpu import ShrinkingProbe, batch_for
+from ssc_geometry.networks.spikescr.exact.probe import ExactProbe
+from ssc_geometry.networks.spikescr.exact.weights import quantise
+from ssc_geometry.networks.spikescr.model import Shape
 
 triton = pytest.importorskip("triton", reason="Triton exists for Linux only")
-from ssc_geometry.engines.exact.cuda import Limbs, scans, try_kernels  # noqa: E402
+from ssc_geometry.networks.spikescr.exact.cuda import Limbs, scans, try_kernels  # noqa: E402
 
 SHAPE = Shape(5, 3, width=12, hidden=20, depth=1, head_size=6, kernel=3)
 

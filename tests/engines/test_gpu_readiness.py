@@ -9,12 +9,12 @@ import torch
 from conftest import ROOT
 from random_networks import all_bits, random_counts, random_moves, random_network
 
-from ssc_geometry.engines.exact import on_gpu
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.errors import InputError
 from ssc_geometry.models import gpu
 from ssc_geometry.models.devices import canonical_torch, choose_device
-from ssc_geometry.models.spikescr import Shape
+from ssc_geometry.networks.spikescr.exact import on_gpu
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.model import Shape
+from ssc_geometry.support.errors import InputError
 
 
 def script(path, body):
@@ -80,7 +80,7 @@ def test_a_card_that_torch_has_no_code_for(monkeypatch):
 
 @pytest.mark.parametrize("cause", ["capability", "extra", "compiler", "headers", "no int8"])
 def test_without_kernels_the_definition_runs(monkeypatch, caplog, tmp_path, cause):
-    cuda = pytest.importorskip("ssc_geometry.engines.exact.cuda")
+    cuda = pytest.importorskip("ssc_geometry.networks.spikescr.exact.cuda")
 
     def fail(device):
         raise RuntimeError("no int8")

@@ -5,13 +5,13 @@ import pytest
 import torch
 from graph_checks import sparse_counts
 
-from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.engines.graph.engine import GraphEngine
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.capture.proof import prove_on_run
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import CaptureError, Elementwise
 from ssc_geometry.graph.rounding import rounding_decides
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 
 SEEDED = torch.Generator().manual_seed(0)
 WEIGHTS, OUT = 0.4 * torch.randn(10, 40, generator=SEEDED), torch.randn(40, 3, generator=SEEDED)

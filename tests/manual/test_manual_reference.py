@@ -8,10 +8,11 @@ import pytest
 from pages import named_rows, read, sections
 
 import ssc_geometry
-from ssc_geometry import pipeline
-from ssc_geometry.cli import COMMANDS, audit
+from ssc_geometry.cli import audit
+from ssc_geometry.cli.dispatch import COMMANDS
+from ssc_geometry.pipeline import running
 from ssc_geometry.records.schemas import SCHEMAS
-from ssc_geometry.request import OPTIONS
+from ssc_geometry.request.request import OPTIONS
 from ssc_geometry.training.treatment import TREATMENT_OPTIONS
 
 REFERENCE = sections(read("reference.md"))
@@ -42,7 +43,7 @@ def test_every_table_and_only_real_columns():
     rows = named_rows(REFERENCE["Tables"])
     assert rows.keys() == SCHEMAS.keys()
     for table, (stage, _, holds) in rows.items():
-        assert stage in {"any", "none", *(known.name for known in pipeline.STAGES)}
+        assert stage in {"any", "none", *(known.name for known in running.STAGES)}
         assert set(re.findall(r"`(\w+)`", holds)) <= SCHEMAS[table].keys(), table
 
 
@@ -51,4 +52,4 @@ def test_every_function_command_and_stage():
     assert named_rows(REFERENCE["Functions"]).keys() == set(ssc_geometry.__all__) - errors
     assert named_rows(REFERENCE["Commands"]).keys() == COMMANDS.keys()
     stages = named_rows(sections(read("stages.md"))[""])
-    assert list(stages) == ["check", *(stage.name for stage in pipeline.STAGES)]
+    assert list(stages) == ["check", *(stage.name for stage in running.STAGES)]

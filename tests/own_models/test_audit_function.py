@@ -6,9 +6,10 @@ from conftest import FIXTURES
 from torch import nn
 
 import ssc_geometry
-from ssc_geometry import CheckError, InputError, Moves, pipeline
+from ssc_geometry import CheckError, InputError, Moves
 from ssc_geometry.data.binning import PAPER_BINNING
 from ssc_geometry.data.corpus import ArrayCorpus
+from ssc_geometry.pipeline import running
 
 INPUTS = [np.array([[0, 0], [2, 0], [0, 1], [0, 0]]), np.array([[1, 0], [0, 0], [1, 1], [0, 0]])]
 LABELS = [0, 2]
@@ -24,7 +25,7 @@ def early_or_late(x):
 @pytest.fixture
 def audit(tmp_path, monkeypatch):
     """Without the report, which takes most of the time."""
-    monkeypatch.setattr(pipeline, "write_report", lambda study, *_: study.folder / "report.html")
+    monkeypatch.setattr(running, "write_report", lambda study, *_: study.folder / "report.html")
 
     def run(model=early_or_late, inputs=INPUTS, labels=LABELS, out="out", **options):
         return ssc_geometry.audit(model, inputs, labels, out=tmp_path / out, quiet=True, **options)

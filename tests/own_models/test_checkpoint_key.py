@@ -5,9 +5,10 @@ import torch
 from conftest import FIXTURES
 from torch import nn
 
-from ssc_geometry import InputError, check, pipeline
-from ssc_geometry.progress import SILENT
+from ssc_geometry import InputError, check
+from ssc_geometry.pipeline import running
 from ssc_geometry.request import ModelFactory, Request
+from ssc_geometry.support.progress import SILENT
 
 FACTORY = f"{__name__}:build"
 
@@ -21,7 +22,7 @@ def start(weights=None, **options):
         options |= {"inputs": FIXTURES / "tiny.h5", "sources": 1, "readout": "sum"}
     model = ModelFactory(FACTORY, weights)
     request = Request(model, stages=["census"], engine="general", workers=1, **options)
-    with pipeline.start(request, SILENT) as run:
+    with running.start(request, SILENT) as run:
         return run.job.subject.adapter.module.weight
 
 

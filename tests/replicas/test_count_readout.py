@@ -7,18 +7,18 @@ import torch
 from small_replicas import SMALL, random_counts, random_replica
 
 from ssc_geometry.data.binning import MAX_COUNT
-from ssc_geometry.data.neighborhoods import named
-from ssc_geometry.engines.count_readout.definition import quantise, run
-from ssc_geometry.engines.count_readout.kernels import evaluate
-from ssc_geometry.errors import InputError
-from ssc_geometry.models.count_readout import (
+from ssc_geometry.networks.replicas.definition import quantise, run
+from ssc_geometry.networks.replicas.kernels import evaluate
+from ssc_geometry.networks.replicas.model import (
     SURROGATE_SHARPNESS,
     CountReadout,
     ReplicaShape,
     SubtractiveLIF,
     load_count_readout,
 )
+from ssc_geometry.perturbations.neighborhoods import named
 from ssc_geometry.stages.replicas import BUNDLED_REPLICAS
+from ssc_geometry.support.errors import InputError
 
 SHAPES = [
     SMALL,

@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 
 import ssc_geometry
 from ssc_geometry.data.binding import Binding
-from ssc_geometry.data.neighborhoods import named
+from ssc_geometry.perturbations.neighborhoods import named
 from ssc_geometry.records.writer import write_study
 from ssc_geometry.report import figures
 

@@ -16,8 +16,8 @@ from rich.console import Console
 from synthetic_archive import write_archive
 
 from ssc_geometry.cli import main
-from ssc_geometry.data import neighborhoods
 from ssc_geometry.paper.archive import import_archive, published_study
+from ssc_geometry.perturbations import neighborhoods
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import write_study

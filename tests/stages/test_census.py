@@ -11,14 +11,14 @@ import torch
 from conftest import FIXTURES, TINY
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import ADJACENT
-from ssc_geometry.engines.exact.probe import ExactProbe
-from ssc_geometry.files import exclusive
+from ssc_geometry.networks.spikescr.exact.probe import ExactProbe
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import TableWriter
 from ssc_geometry.request import Request
 from ssc_geometry.stages.census.survey import Surveyor
-from ssc_geometry.subjects import load_subject
+from ssc_geometry.subjects.kinds import load_subject
+from ssc_geometry.support.files import exclusive
 
 STORED = FIXTURES / "study_format_1"
 AS_STORED = ["--source-ids", "0,1"]

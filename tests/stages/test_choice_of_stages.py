@@ -10,7 +10,7 @@ from conftest import FIXTURES, TINY
 
 import ssc_geometry
 from ssc_geometry import CheckError, InputError
-from ssc_geometry.engines.exact import weights
+from ssc_geometry.networks.spikescr.exact import weights
 from ssc_geometry.records.copying import copy_study
 from ssc_geometry.records.manifest import OWN_MODEL, SPIKESCR, Manifest
 from ssc_geometry.records.study import Study

@@ -11,18 +11,18 @@ from conftest import FIXTURES, TINY
 
 import ssc_geometry
 from ssc_geometry.cli import audit as audit_command
-from ssc_geometry.data.neighborhoods import ADJACENT
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.engines.exact.kernels import Sparse
-from ssc_geometry.engines.exact.probe import ExactProbe
 from ssc_geometry.engines.general import GeneralProbe
-from ssc_geometry.errors import CheckError
-from ssc_geometry.progress import Progress
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.exact.kernels.arithmetic import Sparse
+from ssc_geometry.networks.spikescr.exact.probe import ExactProbe
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.records import parts
 from ssc_geometry.records.hashing import canonical_sha256
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.study import Study
 from ssc_geometry.stages.census import forecast
+from ssc_geometry.support.errors import CheckError
+from ssc_geometry.support.progress import Progress
 
 STORED = FIXTURES / "study_format_1"
 

@@ -9,19 +9,19 @@ import torch
 from conftest import FIXTURES, TINY
 from random_networks import random_network
 
-from ssc_geometry.data.neighborhoods import ADJACENT
-from ssc_geometry.engines.exact.engine import ExactEngine
-from ssc_geometry.errors import CheckError
-from ssc_geometry.models.neurons import LIF
-from ssc_geometry.models.spikescr import Shape
-from ssc_geometry.progress import SILENT
+from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.model import Shape
+from ssc_geometry.networks.spikescr.neurons import LIF
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.records.study import Study, matrix
 from ssc_geometry.records.writer import write_study
 from ssc_geometry.request import Request
 from ssc_geometry.stages.compact import reproduction
 from ssc_geometry.stages.replay import run_replay
 from ssc_geometry.stages.search import rival_gradients
-from ssc_geometry.subjects import load_subject
+from ssc_geometry.subjects.kinds import load_subject
+from ssc_geometry.support.errors import CheckError
+from ssc_geometry.support.progress import SILENT
 
 
 @pytest.fixture

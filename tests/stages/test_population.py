@@ -6,13 +6,13 @@ import pytest
 from conftest import ROOT, TINY
 
 from ssc_geometry.data.splits import open_split
-from ssc_geometry.models import fused
-from ssc_geometry.progress import Progress
+from ssc_geometry.networks.spikescr import fused
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
-from ssc_geometry.resources import BUNDLED_DATA
 from ssc_geometry.stages.stage import Job
+from ssc_geometry.support.progress import Progress
+from ssc_geometry.support.resources import BUNDLED_DATA
 
 COMMITTED = Study(ROOT / "records" / "bundled")
 

@@ -12,7 +12,7 @@ from rich.console import Console
 
 import ssc_geometry
 from ssc_geometry.analysis.findings import Findings
-from ssc_geometry.data.neighborhoods import ADJACENT
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.records.writer import write_study
 from ssc_geometry.report.summary import print_summary
 from ssc_geometry.stages.census import ordering

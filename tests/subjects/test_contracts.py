@@ -9,17 +9,17 @@ import torch
 from conftest import FIXTURES
 from torch import nn
 
-from ssc_geometry import pipeline
-from ssc_geometry.data.neighborhoods import ADJACENT
-from ssc_geometry.errors import InputError
 from ssc_geometry.models.devices import canonical_torch
-from ssc_geometry.progress import SILENT
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
+from ssc_geometry.pipeline import running
 from ssc_geometry.records.manifest import OWN_MODEL, SPIKESCR, Manifest
 from ssc_geometry.records.schemas import TRACE_METRICS
 from ssc_geometry.request import Request
-from ssc_geometry.subjects import load_subject
+from ssc_geometry.subjects.kinds import load_subject
 from ssc_geometry.subjects.protocol import Preparation
-from ssc_geometry.threads import map_threads
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.progress import SILENT
+from ssc_geometry.support.threads import map_threads
 
 
 def own_model():
@@ -87,7 +87,7 @@ def test_a_subject_describes_what_its_engine_does(subject, counts):
 
 def test_a_subject_can_do_what_it_supports(subject, counts):
     unsupported = subject.unsupported()
-    assert set(unsupported) <= {stage.name for stage in pipeline.STAGES}
+    assert set(unsupported) <= {stage.name for stage in running.STAGES}
     assert all(unsupported.values())
     if "search" not in unsupported and subject.with_gradients("cpu") is None:
         probe = subject.engine("cpu").open(counts)

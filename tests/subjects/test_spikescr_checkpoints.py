@@ -4,12 +4,12 @@ import pytest
 import torch
 from conftest import FIXTURES
 
-from ssc_geometry import pipeline
-from ssc_geometry.errors import InputError
 from ssc_geometry.models.checkpoint import read_checkpoint, save_checkpoint
-from ssc_geometry.progress import SILENT
+from ssc_geometry.pipeline import running
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.progress import SILENT
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def state(monkeypatch, tmp_path):
 def start(model=None, **options):
     if "study" not in options:
         options |= {"inputs": FIXTURES / "tiny.h5", "sources": 1}
-    with pipeline.start(Request(model, stages=["census"], workers=1, **options), SILENT) as run:
+    with running.start(Request(model, stages=["census"], workers=1, **options), SILENT) as run:
         return run.job.subject, run.writer.study.folder
 
 

@@ -14,8 +14,9 @@ import ssc_geometry
 from examples import snntorch_model, spikingjelly_model, toy_task
 from ssc_geometry import InputError
 from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.models.checkpoint import load_spikescr, read_checkpoint, state_sha256
+from ssc_geometry.models.checkpoint import read_checkpoint, state_sha256
 from ssc_geometry.models.weights import load_weights
+from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
 from ssc_geometry.training.fine_tuning import FineTuning
 from ssc_geometry.training.learner import Learner
 from ssc_geometry.training.methods import METHODS

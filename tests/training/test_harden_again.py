@@ -9,7 +9,7 @@ from torch import nn
 
 import ssc_geometry
 from ssc_geometry import InputError
-from ssc_geometry.data.neighborhoods import named
+from ssc_geometry.perturbations.neighborhoods import named
 
 PAIRS = [(np.random.default_rng(n).integers(0, 3, (3, 4)), n % 2) for n in range(4)]
 SLOPE, NOISE, MODE = 5.0, 0.1, "soft"

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from ssc_geometry.data.neighborhoods import ADJACENT, named
+from ssc_geometry.perturbations.neighborhoods import ADJACENT, named
 from ssc_geometry.training import remedies
 from ssc_geometry.training.small_network import SmallNetwork
 

@@ -6,10 +6,10 @@ import torch
 from conftest import FIXTURES
 
 from ssc_geometry.data.events import open_events
-from ssc_geometry.models.checkpoint import load_spikescr
-from ssc_geometry.models.fused import FusedLIF, step_backward, step_forward
-from ssc_geometry.models.neurons import LIF
-from ssc_geometry.models.spikescr import Convolution
+from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
+from ssc_geometry.networks.spikescr.fused import FusedLIF, step_backward, step_forward
+from ssc_geometry.networks.spikescr.model import Convolution
+from ssc_geometry.networks.spikescr.neurons import LIF
 from ssc_geometry.training.recipes import PaperRecipe
 
 

@@ -7,8 +7,8 @@ from conftest import ROOT
 from ssc_geometry.analysis.remedies import compare_methods
 from ssc_geometry.data.event_writer import write_events
 from ssc_geometry.data.events import open_events
-from ssc_geometry.data.neighborhoods import ADJACENT
 from ssc_geometry.models.checkpoint import read_checkpoint
+from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.training.methods import METHODS
 from ssc_geometry.training.small_network import binned
 from ssc_geometry.training.trial import TOY

@@ -11,11 +11,11 @@ import llvmlite
 import numpy as np
 from llvmlite import binding as llvm
 
-from ssc_geometry.caching import cached
 from ssc_geometry.compiler.backend import ARGUMENTS, Tuning
 from ssc_geometry.compiler.code import POINTER, Code, Value
 from ssc_geometry.compiler.cpu.code import FUNCTION, LlvmCode
 from ssc_geometry.compiler.layout import aligned_zeros
+from ssc_geometry.support.caching import cached
 
 _C_TYPES = [ctypes.c_void_p if kind == POINTER else ctypes.c_int64 for kind in ARGUMENTS.values()]
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from ssc_geometry.compiler.cpu.backend import CPU
 from ssc_geometry.compiler.program import Program
-from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.graph.probes import DenseProbe, KernelProbe, dense_batch
 from ssc_geometry.engines.protocol import Probe
-from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.near_threshold import counting_near_threshold
 from ssc_geometry.graph.nodes import Graph
 from ssc_geometry.graph.rounding import rounding_decides
 from ssc_geometry.graph.storage import Graphs
+from ssc_geometry.perturbations.neighborhoods import Moves
+from ssc_geometry.support.errors import CheckError, InputError
 
 _CHUNK = 2048
 _GUARDED_MOVES = 6

@@ -7,7 +7,6 @@ import numpy as np
 from torch import Tensor
 
 from ssc_geometry.compiler.program import CleanRun
-from ssc_geometry.data.neighborhoods import Moves
 from ssc_geometry.engines.edits import dense_changes
 from ssc_geometry.engines.graph.traces import boundary_metrics, clean_energies
 from ssc_geometry.engines.protocol import Evaluation
@@ -16,6 +15,7 @@ from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.gradients import SOFTNESS, Surrogate, kept_nodes
 from ssc_geometry.graph.nodes import Graph, Windowed
 from ssc_geometry.graph.trace_sums import TraceSums
+from ssc_geometry.perturbations.neighborhoods import Moves
 
 _ELEMENTS_A_BATCH = {"cpu": 2**23, "cuda": 2**27}
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ssc_geometry.files import write_json
 from ssc_geometry.paper.archive import layout
 from ssc_geometry.paper.archive.source import Arrays
 from ssc_geometry.records.schemas import POLICIES, TRACE_METRICS, Transition
 from ssc_geometry.records.study import Study, matrix
+from ssc_geometry.support.files import write_json
 
 _KEY = ["source_index", "candidate_index"]
 _PANEL = ["audit_rank", "source_index", "label", "horizon_steps", "input_count"]

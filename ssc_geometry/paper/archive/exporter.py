@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from ssc_geometry.errors import InputError
-from ssc_geometry.files import sha256_file, write_json
 from ssc_geometry.paper.archive import export_census, export_runs, layout
-from ssc_geometry.progress import SILENT, Progress
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import locate, verify_records
+from ssc_geometry.support.errors import InputError
+from ssc_geometry.support.files import sha256_file, write_json
+from ssc_geometry.support.progress import SILENT, Progress
 
 _README = """\
 A study exported by ssc-geometry, in the layout of Zenodo record 23089436. It is not that archive.

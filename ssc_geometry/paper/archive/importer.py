@@ -8,14 +8,14 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from ssc_geometry.data.binding import Binding
-from ssc_geometry.files import atomic
 from ssc_geometry.paper.archive import import_census, import_runs, layout
 from ssc_geometry.paper.archive.published import pins
 from ssc_geometry.paper.archive.source import Archive, open_archive
-from ssc_geometry.progress import SILENT, Progress
 from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter, write_verified_study
+from ssc_geometry.support.files import atomic
+from ssc_geometry.support.progress import SILENT, Progress
 
 _CHECKPOINT = "checkpoint.pt"
 _EXPORTED_MANIFEST = f"{layout.SUPPLEMENT}/{MANIFEST}"

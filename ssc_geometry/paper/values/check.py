@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ssc_geometry.analysis.findings import Findings
-from ssc_geometry.files import atomic
 from ssc_geometry.paper.values import (
     derive_census,
     derive_execution,
@@ -18,7 +17,8 @@ from ssc_geometry.paper.values import (
     derive_replicas,
 )
 from ssc_geometry.paper.values.setting import Setting
-from ssc_geometry.resources import ROOT
+from ssc_geometry.support.files import atomic
+from ssc_geometry.support.resources import ROOT
 
 MATCH, MISMATCH, UNCHECKED = "match", "mismatch", "unchecked"
 RECOMPUTED, READ_BACK = "recomputed", "read back"

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from ssc_geometry.resources import ROOT
+from ssc_geometry.support.resources import ROOT
 
 Values = Iterator[tuple[str, Any]]
 

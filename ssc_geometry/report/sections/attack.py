@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ssc_geometry.analysis.beyond import robust_band
+from ssc_geometry.analysis.attack import robust_band
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.blocks import COLORS, Figure, NotRun, Section, command

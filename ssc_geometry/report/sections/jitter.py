@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ssc_geometry.analysis import beyond
+from ssc_geometry.analysis import jitter as analysis
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.report.blocks import COLORS, Figure, NotRun, Section, command
@@ -26,7 +26,7 @@ def jitter(findings: Findings) -> Section:
         section.blocks.append(NotRun("No jitter was asked for.", way))
         return section
     rows = study.table("jitter")
-    accuracy, failures = beyond.jitter_accuracy(rows), beyond.failure_rates(rows)
+    accuracy, failures = analysis.jitter_accuracy(rows), analysis.failure_rates(rows)
     words, by_level = _prediction(findings, failures)
     panels = [partial(_accuracy, accuracy)]
     if len(by_level):
@@ -70,7 +70,7 @@ def _prediction(findings: Findings, failures: pd.DataFrame) -> tuple[str, pd.Dat
         return f"{question} That needs a census, and a jitter above 0.", pd.DataFrame()
     correct = findings.standings.query("clean_correct").set_index("source_index")
     failures, vulnerable = failures.loc[correct.index], correct["vulnerable"].to_numpy(bool)
-    found = beyond.prediction(failures.mean(axis=1).to_numpy(), vulnerable)
+    found = analysis.prediction(failures.mean(axis=1).to_numpy(), vulnerable)
     if found is None:
         which = "every" if vulnerable.any() else "no"
         return (
@@ -87,12 +87,12 @@ def _prediction(findings: Findings, failures: pd.DataFrame) -> tuple[str, pd.Dat
         f"in {found.other_failures:.1%} (AUC {found.auc:.2f}, one-sided p = {found.p:.2g})."
     )
     lowest_margins = correct["clean_margin"].rank(method="first").to_numpy() <= found.vulnerable
-    if by_margin := beyond.prediction(failures.mean(axis=1).to_numpy(), lowest_margins):
+    if by_margin := analysis.prediction(failures.mean(axis=1).to_numpy(), lowest_margins):
         words += (
             " Picking as many sources by their narrow clean margins, which needs no census, gives "
             f"an AUC of {by_margin.auc:.2f}."
         )
-    levels = {ms: beyond.prediction(failures[ms].to_numpy(), vulnerable) for ms in failures}
+    levels = {ms: analysis.prediction(failures[ms].to_numpy(), vulnerable) for ms in failures}
     return words, pd.DataFrame([{"jitter_ms": ms, **asdict(x)} for ms, x in levels.items() if x])
 
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pandas as pd
 
-from ssc_geometry.analysis import many
+from ssc_geometry.analysis import model_comparison
 from ssc_geometry.analysis.findings import Findings
-from ssc_geometry.analysis.many import MOVES, Measures
+from ssc_geometry.analysis.model_comparison import MOVES, Measures
 from ssc_geometry.records.sharing import short_names, without_folders
 from ssc_geometry.report import plots
 from ssc_geometry.report.blocks import COLORS, Figure, Section
@@ -39,7 +39,7 @@ _INCHES_A_LINE, _INCHES_BELOW, _INCHES_ABOVE = 0.16, 0.8, 0.4
 
 
 def _name(measure: str) -> str:
-    return _NAMES.get(measure) or f"Accuracy at {many.jitter_of(measure):g} ms jitter"
+    return _NAMES.get(measure) or f"Accuracy at {model_comparison.jitter_of(measure):g} ms jitter"
 
 
 def _number(measure: str, value: float, sign: str = "") -> str:
@@ -72,7 +72,7 @@ def models(
     panels = [partial(_dots, measures, estimates, accuracies, "Accuracy (%)")]
     if "moves_lower" in measures:
         panels.append(partial(_dots, measures, estimates, MOVES, "Moves to break (median)"))
-    if any(many.jitter_of(measure) >= 0 for measure in measures):
+    if any(model_comparison.jitter_of(measure) >= 0 for measure in measures):
         panels.append(partial(_jitter_curves, estimates))
     caption = "Means over each model's studies, with 95% intervals. A tick marks a single study."
     section = Section("models", "Comparison", [_models_table(studies, measures, estimates)])
@@ -96,7 +96,7 @@ def _models_table(
         frame[measure] = frame["model"].map(rows["mean"])
         for key in ("sd", "low", "high"):
             frame[f"{measure}_{key}"] = frame["model"].map(rows[key])
-        if many.jitter_of(measure) != 0:  # No jitter is the clean accuracy again.
+        if model_comparison.jitter_of(measure) != 0:  # No jitter is the clean accuracy again.
             heading = _name(measure) + ("" if measure in MOVES else " (%)")
             columns[heading] = partial(_estimate, measure, brief)
     note = "Mean ± standard deviation over a model's studies."
@@ -174,7 +174,7 @@ def _dots(
         axes.hlines(places, scale * rows["low"], scale * rows["high"], color, alpha=0.5)
         axes.plot(scale * rows["mean"], places, marker, color=color, label=_name(measure))
         for place, values in zip(places, measures[measure].values(), strict=True):
-            each = scale * many.of_each_study(measure, values)
+            each = scale * model_comparison.of_each_study(measure, values)
             axes.plot(each, np.full(len(each), place), "|", color=color, ms=9)
     axes.set_yticks(range(len(names)), _wrapped(names))
     axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
@@ -203,7 +203,9 @@ def _make_room(axes: Axes, estimates: pd.DataFrame) -> None:
 
 
 def _jitter_curves(estimates: pd.DataFrame, axes: Axes) -> None:
-    rows = estimates.assign(ms=estimates["measure"].map(many.jitter_of)).query("ms >= 0")
+    rows = estimates.assign(ms=estimates["measure"].map(model_comparison.jitter_of)).query(
+        "ms >= 0"
+    )
     lines, names = [], []
     for place, (name, curve) in enumerate(rows.groupby("model", sort=False)):
         color, marker = plots.LINES[place % len(plots.LINES)], _MARKERS[place % len(_MARKERS)]
@@ -269,10 +271,8 @@ def methods(studies: Models, measures: Measures) -> Section:
         "Clopper–Pearson 95% intervals over inputs, and their paired differences have Fay and "
         "Lumbard's, which agree with McNemar's exact test."
     )
-    if any(many.jitter_of(measure) >= 0 for measure in measures):
-        words += (
-            f" Jitter has {plural(many.fewest_draws(studies), 'draw')} an input in every study."
-        )
+    if any(model_comparison.jitter_of(measure) >= 0 for measure in measures):
+        words += f" Jitter has {plural(model_comparison.fewest_draws(studies), 'draw')} an input in every study."
     if "moves_lower" in measures:
         words += (
             " Moves to break are the medians of a lower and an upper bound, over the inputs that "

@@ -41,7 +41,7 @@ def bracket(
     if len(trial.clean.probe.clean_scores) == 1:
         return Bracket(Proof(trial.limit), None, 0)
     budget.evaluations = np.inf
-    proof.meet(0, np.array([trial.clean.margin]))
+    proof.take_in(0, np.array([trial.clean.margin]))
     singles = trial.clean.moves
     if census is None:
         census = margins_until_broken(trial, singles[:, None])

@@ -10,8 +10,8 @@ from itertools import count
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from ssc_geometry.data.neighborhoods import NOWHERE
 from ssc_geometry.graph.gradients import SOFTNESS
+from ssc_geometry.perturbations.neighborhoods import NOWHERE
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.descent import Leads
 from ssc_geometry.stages.attack.trial import Position, Trial, lowest

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ssc_geometry.data.neighborhoods import NOWHERE, Moves
+from ssc_geometry.perturbations.neighborhoods import NOWHERE, Moves
 
 NO_MOVES = np.empty((0, 2), np.int64)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssc_geometry.data.neighborhoods import NOWHERE
+from ssc_geometry.perturbations.neighborhoods import NOWHERE
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.trial import Trial
 from ssc_geometry.stages.census.second_opinion import Opinion
@@ -42,9 +42,9 @@ class Proof:
             self.is_over = self.lost is not None or not opinion.is_complete
             margins = np.append(margins, opinion.least_margin)
         if not self.is_over:
-            self.meet(level, margins)
+            self.take_in(level, margins)
 
-    def meet(self, level: int, margins: np.ndarray) -> None:
+    def take_in(self, level: int, margins: np.ndarray) -> None:
         """Take in a whole level, in none of whose inputs the label loses."""
         self.levels = level
         if self.first_tie is None and (margins == 0).any():

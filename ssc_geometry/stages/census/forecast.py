@@ -2,7 +2,7 @@
 
 import time
 
-from ssc_geometry.progress import Advance, Progress
+from ssc_geometry.support.progress import Advance, Progress
 
 _ENOUGH_SECONDS, _ENOUGH_SHARE = 2, 0.1
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ssc_geometry.data.neighborhoods import Moves
+from ssc_geometry.perturbations.neighborhoods import Moves
 
 _CALLS_A_CHUNK = 8  # An eighth of the general engine's chunk is one batch.
 _LARGEST_CALL = 128

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import NOWHERE, Moves, Neighborhood
+from ssc_geometry.perturbations.neighborhoods import NOWHERE, Moves, Neighborhood
 from ssc_geometry.records.schemas import table_of_rows
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter

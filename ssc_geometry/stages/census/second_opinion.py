@@ -22,7 +22,7 @@ from ssc_geometry.models.devices import canonical_torch
 from ssc_geometry.records.outcomes import class_margin
 from ssc_geometry.stages.census.closest import ClosestCalls, score_rounding
 from ssc_geometry.stages.census.survey import demand_finite
-from ssc_geometry.threads import map_threads
+from ssc_geometry.support.threads import map_threads
 
 _FIRST_CALLS = 3
 _NEIGHBORS_A_LONE_CALL = 1000  # Where only lone runs are a check, few neighbors get one call.

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import Moves, Neighborhood
 from ssc_geometry.engines.protocol import Engine, Probe
-from ssc_geometry.errors import CheckError
-from ssc_geometry.progress import Advance, ignore
+from ssc_geometry.perturbations.neighborhoods import Moves, Neighborhood
 from ssc_geometry.records.schemas import TRACE_METRICS, table_of_rows
 from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.outcomes import Outcomes
 from ssc_geometry.stages.census.positive_controls import failed_control
 from ssc_geometry.stages.census.tables import census_tables
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.threads import map_threads
+from ssc_geometry.support.errors import CheckError
+from ssc_geometry.support.progress import Advance, ignore
+from ssc_geometry.support.threads import map_threads
 
 _WITNESSES_TRIED = 5
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import NOWHERE, Moves
+from ssc_geometry.perturbations.neighborhoods import NOWHERE, Moves
 from ssc_geometry.records.outcomes import class_margin, top_margin, transition_codes
 from ssc_geometry.records.schemas import TRACE_METRICS, Transition, build_table, vectors
 from ssc_geometry.stages.census.outcomes import Outcomes

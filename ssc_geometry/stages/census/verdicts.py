@@ -6,16 +6,16 @@ from contextlib import closing
 import numpy as np
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.data.neighborhoods import NOWHERE, Moves
 from ssc_geometry.engines.protocol import Engine
-from ssc_geometry.progress import Advance, ignore
+from ssc_geometry.perturbations.neighborhoods import NOWHERE, Moves
 from ssc_geometry.records.outcomes import class_margin
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.stages.census import ordering
 from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.survey import Records, Surveyor, demand_finite
 from ssc_geometry.stages.census.tables import clean_columns, least
-from ssc_geometry.threads import map_threads
+from ssc_geometry.support.progress import Advance, ignore
+from ssc_geometry.support.threads import map_threads
 
 _UNTRIED = -1
 

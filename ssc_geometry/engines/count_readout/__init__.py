@@ -1,1 +1,0 @@
-"""The count-readout network in exact arithmetic: `definition` says what, `kernels` do it fast."""

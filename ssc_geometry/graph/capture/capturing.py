@@ -1,0 +1,95 @@
+"""Record one run of an unchanged model into a graph, and prove the graph on that run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ssc_geometry.graph.capture.names import ENTRY_SHIFT, constant_values
+from ssc_geometry.graph.capture.proof import prove_on_run
+from ssc_geometry.graph.capture.recorder import Recorder
+from ssc_geometry.graph.capture.rolling import Rolled
+from ssc_geometry.graph.capture.tape import Tape
+from ssc_geometry.graph.finishing import finished
+from ssc_geometry.graph.nodes import Boundary, CaptureError, Graph
+from ssc_geometry.models.taps import tapped
+from ssc_geometry.support.errors import CheckError, InputError
+
+
+@dataclass(eq=False)
+class _Tap:
+    """What a boundary's module has put out so far."""
+
+    position: int
+    size: int = 0
+    constant_energy: float = 0.0
+    entries: set[int] = field(default_factory=set)
+
+
+def capture(
+    scores_of: Callable[[Tensor], Tensor],
+    batch: Tensor,
+    module: nn.Module | None = None,
+    boundaries: Sequence[str] = (),
+    prove: bool = True,
+) -> Graph:
+    """The graph of `scores_of`, for inputs of the shape of `batch`, which is [1, horizon, ...].
+
+    `boundaries` are named parts of `module`. Raises CaptureError if there is no graph to trust.
+    """
+    if batch.dtype != torch.float32:
+        raise CaptureError(f"computes in {str(batch.dtype).removeprefix('torch.')}, not float32")
+    counts = batch.flatten(2).cpu().numpy().copy()
+    tape = Tape(*counts.shape[1:])
+    recorder = Recorder(tape)
+    taps = {name: _Tap(position) for position, name in enumerate(boundaries)}
+    with tapped(
+        nn.Module() if module is None else module,
+        taps,
+        lambda name, out: _mark(recorder, taps[name], out),
+    ):
+        scores = recorder.run(scores_of, batch.clone())
+    if silent := [name for name, tap in taps.items() if not tap.size and not recorder.refusal]:
+        raise InputError(f"The module {silent[0]} outputs no tensor during a forward pass.")
+    names = recorder.shadows.names(scores).ravel()
+    recorder.shadows.forget()  # The model may keep its last tensors.
+    if reason := recorder.refusal or recorder.opaque_reason(names):
+        raise CaptureError(reason)
+    tapped_entries = [entry for tap in taps.values() for entry in tap.entries]
+    limits = recorder.context.limits
+    rolled = Rolled(tape, tape.operand(names, names.size), [*tapped_entries, *limits.finite])
+    described = (Boundary(name, tap.size, tap.constant_energy) for name, tap in taps.items())
+    try:
+        recorded = Graph(tuple(rolled.nodes), tape.horizon, tuple(described))
+        graph, numbering = finished(recorded, limits.by_node(rolled.node_of_entry))
+        decisions = {
+            (numbering[rolled.node_of_entry[entry]], tape.entries[entry].step): decided
+            for entry, decided in tape.decisions.items()
+            if rolled.node_of_entry.get(entry) in numbering
+        }
+        if prove:
+            prove_on_run(graph, counts, decisions, scores.detach().cpu().numpy().reshape(1, -1))
+    except (InputError, CheckError) as error:
+        raise CaptureError("has values that are too large for exact sums") from error
+    return graph
+
+
+def _mark(recorder: Recorder, tap: _Tap, output: Tensor) -> Tensor | None:
+    """A copy of a module's output, so that replacing it leaves the module's own state alone."""
+    copy = output.clone()
+    if recorder.refusal:
+        return None
+    with recorder.working():
+        names = recorder.shadows.names(output)
+        if reason := recorder.opaque_reason(names):
+            recorder.refusal = reason
+            return None
+        marked = recorder.tape.elementwise("copy", names, details=tap)
+        recorder.shadows.assign(copy, marked)
+        constants = constant_values(marked[marked < 0]).astype(np.float64)
+        tap.size += marked.size
+        tap.constant_energy += float(np.square(constants).sum())
+        tap.entries.update(np.unique(marked[marked >= 0] >> ENTRY_SHIFT).tolist())
+    return copy

@@ -1,0 +1,1 @@
+"""The count-readout network. `definition` says what it computes exactly; `kernels` are quick."""

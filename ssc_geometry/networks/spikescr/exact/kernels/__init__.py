@@ -1,0 +1,1 @@
+"""SpikeSCR's exact arithmetic on a CPU."""

@@ -1,0 +1,1 @@
+"""Ways to change an input, as pure functions on counts."""

@@ -1,0 +1,1 @@
+"""A request becomes a study, and a study is opened again."""

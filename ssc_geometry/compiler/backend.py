@@ -46,7 +46,9 @@ class Tuning:
 
 
 class Backend(Protocol):
-    """It is hashable, and any number of threads may use it."""
+    """Any number of threads may use it."""
+
+    def __hash__(self) -> int: ...
 
     @property
     def tuning(self) -> Tuning: ...

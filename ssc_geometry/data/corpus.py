@@ -91,7 +91,7 @@ class ArrayCorpus:
                 self.framer.refuse_stale_size()
             self.framer.refuse_guesses(transforms.rescales_time(inputs))
         self.stated_classes = self._stated_classes(inputs)
-        if self.stated_classes.count != len(self.class_names):
+        if self.stated_classes.number != len(self.class_names):
             self.class_names = []  # The labels are not the numbers of the dataset's own classes.
 
     @property

@@ -14,7 +14,7 @@ from ssc_geometry.support.errors import InputError
 class StatedClasses(NamedTuple):
     """How many classes the user or the data say that there are. 0 if only the labels tell."""
 
-    count: int = 0
+    number: int = 0
     by: str = ""
 
 

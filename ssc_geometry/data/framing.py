@@ -115,7 +115,7 @@ class Framer:
             )
         self._unit_signs.add(times, framing.time_origin)
         self._events += len(times)
-        self._dropped += np.count_nonzero(~kept)
+        self._dropped += int(np.count_nonzero(~kept))
         self._longest = max(self._longest, horizon)
         return Events.closed(positions[kept], features[kept], horizon)
 

@@ -263,4 +263,4 @@ def _dense(tensor: Tensor) -> Tensor:
 
 def _hash(tensor: Tensor) -> str:
     flat = _dense(tensor).contiguous().view(-1)
-    return hashlib.sha256(flat.view(torch.uint8).numpy() if flat.numel() else b"").hexdigest()
+    return hashlib.sha256(flat.view(torch.uint8).numpy().data if flat.numel() else b"").hexdigest()

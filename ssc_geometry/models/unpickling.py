@@ -92,7 +92,7 @@ class Unpickler(_WithStandIns):
             # The legacy format keeps a module's source. torch would compare it, and write a patch.
             return saved[1] if saved[0] in ("module", b"module") else read_storage(saved)
 
-        self.persistent_load = read  # type: ignore[method-assign, assignment]
+        self.persistent_load = read  # type: ignore[method-assign]
         return super().load()
 
 

@@ -339,7 +339,7 @@ class Request:
         if self.labels is UNLABELLED:
             return split
         by_user = StatedClasses(len(self.class_names), "class_names")
-        return replace(split, stated_classes=by_user if by_user.count else by_data)
+        return replace(split, stated_classes=by_user if by_user.number else by_data)
 
     def panel(self, split: Split) -> Panel:
         if self.source_ids is not None:

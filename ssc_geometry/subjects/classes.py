@@ -16,18 +16,20 @@ def refuse_other_count(scores: int, split: Split) -> None:
     """Refuse a number of scores that the user's or the data's own number of classes contradicts."""
     stated = split.stated_classes
     if scores < 2:
-        classes = max(2, split.corpus.labels.max() + 1, stated.count if stated else 0)
+        classes = max(2, split.corpus.labels.max() + 1, stated.number if stated else 0)
         raise InputError(
             f"The model gives {scores} score, but it must give one for each of {classes} classes "
             "or more. Pass a function as readout that gives them: for one logit z, the scores "
             "0 and z."
         )
-    if stated is None or stated.count in (0, scores):
+    if stated is None or stated.number in (0, scores):
         return
     if stated.by == "class_names":
-        found = f"The model's scores stand for {scores} classes, but {stated.count} names are given"
+        found = (
+            f"The model's scores stand for {scores} classes, but {stated.number} names are given"
+        )
     else:
-        found = f"The model gives {scores} scores, but {stated.by} say {stated.count} classes"
+        found = f"The model gives {scores} scores, but {stated.by} say {stated.number} classes"
     raise InputError(f"{found}. {_remedy(scores)}")
 
 
@@ -37,7 +39,7 @@ def refuse_unlabelled_winners(subject: Subject, scores: int, split: Split) -> No
     So do those of a subset. But there a classifier is right more often than it picks a score
     beyond the labels, and a population code or a hidden layer is not.
     """
-    if split.stated_classes is None or split.stated_classes.count:
+    if split.stated_classes is None or split.stated_classes.number:
         return
     labels = split.corpus.labels
     classes = int(labels.max()) + 1

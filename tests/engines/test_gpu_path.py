@@ -17,7 +17,8 @@ from ssc_geometry.networks.spikescr.exact.weights import quantise
 from ssc_geometry.networks.spikescr.model import Shape
 
 triton = pytest.importorskip("triton", reason="Triton exists for Linux only")
-from ssc_geometry.networks.spikescr.exact.cuda import Limbs, scans, try_kernels  # noqa: E402
+from ssc_geometry.networks.spikescr.exact.cuda import scans  # noqa: E402
+from ssc_geometry.networks.spikescr.exact.cuda.arithmetic import Limbs, try_kernels  # noqa: E402
 
 SHAPE = Shape(5, 3, width=12, hidden=20, depth=1, head_size=6, kernel=3)
 

@@ -80,7 +80,7 @@ def test_a_card_that_torch_has_no_code_for(monkeypatch):
 
 @pytest.mark.parametrize("cause", ["capability", "extra", "compiler", "headers", "no int8"])
 def test_without_kernels_the_definition_runs(monkeypatch, caplog, tmp_path, cause):
-    cuda = pytest.importorskip("ssc_geometry.networks.spikescr.exact.cuda")
+    cuda = pytest.importorskip("ssc_geometry.networks.spikescr.exact.cuda.arithmetic")
 
     def fail(device):
         raise RuntimeError("no int8")

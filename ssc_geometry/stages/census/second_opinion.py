@@ -154,7 +154,7 @@ class SecondOpinion:
         if not (clean_agrees and in_doubt[rows[~agrees[1:]]].all()):
             in_doubt[:] = True  # They differ where no known rounding explains it.
         in_doubt[rows] = True
-        opinion.is_complete = np.count_nonzero(in_doubt) <= most
+        opinion.is_complete = bool(np.count_nonzero(in_doubt) <= most)
         if opinion.is_complete:
             order = np.argsort(by_engine, kind="stable")
             self._screen(case, opinion, order[in_doubt[order]], by_engine)

@@ -26,7 +26,7 @@ def open_on_gpu(network: Network, counts: np.ndarray, device: str, dense: bool) 
     if dense or not has_kernels(device):
         arithmetic = Dense(network, counts, device)
     else:
-        from ssc_geometry.networks.spikescr.exact.cuda import Limbs  # Needs Triton.
+        from ssc_geometry.networks.spikescr.exact.cuda.arithmetic import Limbs  # Needs Triton.
 
         arithmetic = Limbs(network, counts, device)
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

@@ -4,7 +4,7 @@ import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ssc_geometry.support.version import __version__
+from ssc_geometry.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ssc_geometry.api import audit, check, harden
@@ -29,7 +29,6 @@ __all__ = [
     "InputError",
     "Moves",
     "Neighborhood",
-    "__version__",
     "audit",
     "check",
     "compare",

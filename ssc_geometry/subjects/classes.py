@@ -25,9 +25,7 @@ def refuse_other_count(scores: int, split: Split) -> None:
     if stated is None or stated.number in (0, scores):
         return
     if stated.by == "class_names":
-        found = (
-            f"The model's scores stand for {scores} classes, but {stated.number} names are given"
-        )
+        found = f"The model's scores stand for {scores} classes, but {stated.number} are named"
     else:
         found = f"The model gives {scores} scores, but {stated.by} say {stated.number} classes"
     raise InputError(f"{found}. {_remedy(scores)}")

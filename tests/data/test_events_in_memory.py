@@ -64,7 +64,7 @@ class Recordings(tonic.Dataset):
         return 4
 
     def __getitem__(self, index):
-        events = np.sort(np.asarray(records(recording(index))), order="t")
+        events = np.sort(np.asarray(records(recording(range(4)[index]))), order="t")
         return self.transform(events) if self.transform else events, index % 2
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ssc_geometry.data import cochlea
-from ssc_geometry.data.cochlea import cells
+from ssc_geometry.data.cochlea import cells, hearing
 from ssc_geometry.data.cochlea.membrane import CHANNELS, SAMPLE_RATE, STEP_RATE, membrane_velocity
 
 steps = pytest.importorskip("lauscher.transformations", reason="needs lauscher, from `make setup`")
@@ -25,7 +24,7 @@ def sound():
 
 @pytest.fixture(scope="module")
 def velocity(sound):
-    return np.hstack(list(membrane_velocity(cochlea.condition(sound), 300)))[:, PLACES].copy()
+    return np.hstack(list(membrane_velocity(hearing.condition(sound), 300)))[:, PLACES].copy()
 
 
 @pytest.fixture(scope="module")
@@ -53,18 +52,18 @@ def our_fibres(probability, repeats):
 def test_level_and_ramps(sound):
     wave = steps.RmsNormalizer(0.36)(waves.MonoAudioWave(sound.copy(), SAMPLE_RATE))
     expected = steps.HanningWindow(0.03, 0.03)(wave).samples
-    np.testing.assert_allclose(cochlea.condition(sound), expected, atol=1e-12)
+    np.testing.assert_allclose(hearing.condition(sound), expected, atol=1e-12)
 
 
 def test_membrane(sound, velocity):
     """We append silence up to 16,382 samples, so that is the signal to compare on."""
-    padded = np.pad(cochlea.condition(sound), (0, 16_382 - len(sound)))
+    padded = np.pad(hearing.condition(sound), (0, 16_382 - len(sound)))
     expected = their_velocity(padded)[: len(velocity)]
     assert (np.abs(velocity - expected).max(0) <= 1e-4 * np.abs(expected).max(0)).all()
 
 
 def test_appended_silence_barely_changes_a_second():
-    sound = cochlea.condition(np.random.default_rng(0).normal(size=SAMPLE_RATE))
+    sound = hearing.condition(np.random.default_rng(0).normal(size=SAMPLE_RATE))
     ours, theirs = next(membrane_velocity(sound))[:, PLACES], their_velocity(sound)
     np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.02)
 
@@ -98,5 +97,5 @@ def test_bushy_cells_give_the_same_spikes(probability):
     fibres = [their_fibres(row) for row in probability.T]
     expected = np.array([steps.BushyCell(weight=11_200)._lif(f, STEP_RATE) for f in fibres]).T
     summed = np.stack([f.sum(1) for f in fibres], axis=1).astype(np.uint8)
-    assert np.array_equal(cells.bushy_spikes(summed, cochlea.BUSHY_WEIGHT, STEP_RATE), expected)
+    assert np.array_equal(cells.bushy_spikes(summed, hearing.BUSHY_WEIGHT, STEP_RATE), expected)
     assert expected.sum() > 5

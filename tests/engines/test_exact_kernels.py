@@ -5,9 +5,9 @@ from random_networks import all_bits, random_counts, random_moves, random_networ
 
 from ssc_geometry.data.binning import MAX_COUNT
 from ssc_geometry.engines.traces import trace_metrics, trace_sums
-from ssc_geometry.networks.spikescr.exact import kernels
 from ssc_geometry.networks.spikescr.exact.definition import summed_softmax
 from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
+from ssc_geometry.networks.spikescr.exact.kernels import arithmetic
 from ssc_geometry.networks.spikescr.exact.rotary_table import rotary_table
 from ssc_geometry.networks.spikescr.exact.weights import on_grid
 from ssc_geometry.networks.spikescr.model import Shape
@@ -97,6 +97,6 @@ def test_trace_metrics_are_the_papers():
 def test_the_guard_stops_a_wrong_kernel(tiny, tiny_inputs, monkeypatch):
     moves = random_moves(tiny_inputs[0], 9, 0)
     ExactEngine(tiny).guard(tiny_inputs[0], moves)
-    monkeypatch.setattr(kernels, "attend", lambda heads, q, k, v, spikes: spikes.fill(0))
+    monkeypatch.setattr(arithmetic, "attend", lambda heads, q, k, v, spikes: spikes.fill(0))
     with pytest.raises(CheckError, match="--dense"):
         ExactEngine(tiny).guard(tiny_inputs[0], moves)

@@ -66,7 +66,7 @@ class SnnTorch(nn.Module):
 
 
 def snntorch_with(cells):
-    return Adapter(SnnTorch(cells), "TBF", "sum")
+    return Adapter(SnnTorch(cells), Convention("TBF", "sum"))
 
 
 def norse_with(*cells):

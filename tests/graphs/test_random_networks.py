@@ -8,6 +8,7 @@ from torch import nn
 
 from ssc_geometry.graph.nodes import FloatSum, IntegerSum
 from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.convention import Convention
 
 SLOW_SEEDS = [*range(3, 8), *range(31, 55)]
 SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in SLOW_SEEDS)]
@@ -25,7 +26,7 @@ def test_a_random_network(seed):
 def test_time_is_rolled_up_and_sums_of_spikes_are_integers(neurons):
     torch.manual_seed(0)
     model = nn.Sequential(strong(nn.Linear(6, 9)), neurons((9,), True), nn.Linear(9, 3))
-    adapter = Adapter(model.eval(), readout="mean")
+    adapter = Adapter(model.eval(), Convention(readout="mean"))
     short, long = (graph_of(adapter, sparse_counts(steps, 6, 0)) for steps in (12, 30))
     assert len(short.nodes) == len(long.nodes) < 70
     kinds = {type(node) for node in long.nodes}

@@ -15,6 +15,7 @@ from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.editing import Draft
 from ssc_geometry.graph.storage import graphs_sha256
 from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.convention import Convention
 
 STEPS, CLASSES, VOTERS = 12, 3, 10
 BALLOT = torch.eye(CLASSES).repeat_interleave(VOTERS, 1) / VOTERS
@@ -60,7 +61,7 @@ VOTES = {
 
 def voting(vote):
     parts = Apply(lambda x: (x > 0).float()), Apply(vote)
-    return Adapter(nn.Sequential(*parts), readout="mean" if vote is pooled else None)
+    return Adapter(nn.Sequential(*parts), Convention(readout="mean" if vote is pooled else None))
 
 
 def leaders(scores):

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.convention import Convention
 from ssc_geometry.models.spikes import default_boundaries, spiking_layers
 from ssc_geometry.stages.explain import _first_change, _paired
 
@@ -136,7 +137,7 @@ def inputs():
 def assert_explained(model, subject, has_units=True):
     runs, noted = [], []
     for counts in inputs():
-        runs.append(spiking_layers(Adapter(subject, readout="sum"), counts))
+        runs.append(spiking_layers(Adapter(subject, Convention(readout="sum")), counts))
         noted.append(np.array([model[1].noted, model[3].noted]))  # [layer, kind, step, neuron]
         np.testing.assert_array_equal([layer.spikes for layer in runs[-1]], noted[-1][:, 0])
     step, layer, neuron = np.argwhere((noted[0] != noted[1])[:, 0].swapaxes(0, 1))[0]
@@ -152,7 +153,7 @@ def assert_explained(model, subject, has_units=True):
 @pytest.mark.parametrize("fire", FIRE | IN_OTHER_UNITS)
 def test_every_way_to_fire(fire, form):
     model = network((FIRE | IN_OTHER_UNITS)[fire], form)
-    assert default_boundaries(Adapter(model, readout="sum"), inputs()[0]) == ("1", "3")
+    assert default_boundaries(Adapter(model, Convention(readout="sum")), inputs()[0]) == ("1", "3")
     assert_explained(model, model, fire in FIRE)
     assert_explained(model, inline(model), fire in FIRE)
 
@@ -160,7 +161,7 @@ def test_every_way_to_fire(fire, form):
 @pytest.mark.parametrize("form", ["flat_parallel", "time_last", "buffered", "merged"])
 def test_time_is_followed_to_any_axis(form):
     model = network(FIRE["greater"], form)
-    assert default_boundaries(Adapter(model, readout="sum"), inputs()[0]) == ("1", "3")
+    assert default_boundaries(Adapter(model, Convention(readout="sum")), inputs()[0]) == ("1", "3")
     assert_explained(model, model)
     assert_explained(model, inline(model))
 
@@ -174,7 +175,7 @@ class Pruned(nn.Linear):
 
 
 def test_masks_logs_and_checks_are_no_layers():
-    adapter = Adapter(nn.Sequential(Pruned(SIZE, 3)), readout="sum")
+    adapter = Adapter(nn.Sequential(Pruned(SIZE, 3)), Convention(readout="sum"))
     assert spiking_layers(adapter, inputs()[0]) == []
     assert default_boundaries(adapter, inputs()[0]) == ()
 
@@ -191,7 +192,7 @@ def test_a_refractory_counter_and_a_rounded_membrane_belong_to_their_neurons():
             noted.append(fired)
         return torch.stack(noted, 1).float()
 
-    (layer,) = spiking_layers(Adapter(model, readout="sum"), inputs()[0])
+    (layer,) = spiking_layers(Adapter(model, Convention(readout="sum")), inputs()[0])
     np.testing.assert_array_equal(layer.spikes, torch.cat(noted))
 
 
@@ -227,7 +228,7 @@ def test_layers_that_share_a_module_or_a_loop_are_told_apart():
 
     model, hooked = Shared(), []
     model.fire.register_forward_hook(lambda _, __, spikes: hooked.append(spikes))
-    first, second = spiking_layers(Adapter(model, readout="sum"), inputs()[0])
+    first, second = spiking_layers(Adapter(model, Convention(readout="sum")), inputs()[0])
     np.testing.assert_array_equal(first.spikes, torch.cat(hooked[::2]))
     np.testing.assert_array_equal(second.spikes, torch.cat(hooked[1::2]))
 
@@ -240,5 +241,5 @@ def test_layers_behind_numpy_are_found():
 def test_boundaries_of_stored_studies_stay_and_all_layers_are_explained():
     model = network(FIRE["greater"], "stepwise")
     model[1].form = "parallel"
-    assert default_boundaries(Adapter(model, readout="sum"), inputs()[0]) == ("3",)
+    assert default_boundaries(Adapter(model, Convention(readout="sum")), inputs()[0]) == ("3",)
     assert_explained(model, model)

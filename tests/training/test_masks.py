@@ -8,6 +8,7 @@ from torch import nn
 import ssc_geometry
 from ssc_geometry import InputError
 from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.convention import Convention
 from ssc_geometry.training.learner import Learner
 from ssc_geometry.training.masks import renew_masks
 
@@ -91,7 +92,7 @@ def left_over(kind):
 
 
 def prepared(model, reset=None):
-    learner = Learner(Adapter(model.eval(), reset=reset), (), True)
+    learner = Learner(Adapter(model.eval(), Convention(reset=reset)), (), True)
     renew_masks(learner, INPUTS)
     return learner
 

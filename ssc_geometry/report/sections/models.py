@@ -272,7 +272,8 @@ def methods(studies: Models, measures: Measures) -> Section:
         "Lumbard's, which agree with McNemar's exact test."
     )
     if any(model_comparison.jitter_of(measure) >= 0 for measure in measures):
-        words += f" Jitter has {plural(model_comparison.fewest_draws(studies), 'draw')} an input in every study."
+        draws = plural(model_comparison.fewest_draws(studies), "draw")
+        words += f" Jitter has {draws} an input in every study."
     if "moves_lower" in measures:
         words += (
             " Moves to break are the medians of a lower and an upper bound, over the inputs that "

@@ -36,8 +36,8 @@ def check_batches(adapter: Adapter, batch: np.ndarray) -> list[Finding]:
         return [Finding(_COMPANY, "handled", str(error), advice)]
     if not stay_apart:
         strangers = np.concatenate([unlike(batch[:-1]), batch[-1:]])
-        modules = _differing_modules(adapter, batch, size - 1, (strangers, size - 1))
-        detail = f"An input's scores depend on the other inputs.{_culprit(modules)}"
+        differing = _differing_modules(adapter, batch, size - 1, (strangers, size - 1))
+        detail = f"An input's scores depend on the other inputs.{_culprit(differing)}"
         return [Finding(_COMPANY, "handled", detail, _ALONE)]
     comparisons = {
         "Batch order": (

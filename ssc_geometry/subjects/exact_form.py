@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from textwrap import shorten
 
@@ -46,9 +46,16 @@ class ExactForm:
 
     graphs: Graphs
     dense: bool
+    _engines: dict[str, GraphEngine] = field(default_factory=dict, init=False, compare=False)
 
     def engine(self, device: str) -> GraphEngine:
-        return GraphEngine(self.graphs, device, self.dense)
+        """The stages share it, so that it compiles and meets its guard once."""
+        if device not in self._engines:
+            self._engines[device] = GraphEngine(self.graphs, device, self.dense)
+        return self._engines[device]
+
+    def __reduce__(self) -> tuple[type, tuple[Graphs, bool]]:
+        return ExactForm, (self.graphs, self.dense)  # Machine code does not travel to a worker.
 
 
 def stored_form(study: Study, dense: bool) -> ExactForm | None:

@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from ssc_geometry.compiler.cpu.backend import CPU
 from ssc_geometry.compiler.program import Program
+from ssc_geometry.engines.graph.defined_answers import defined_answers
 from ssc_geometry.engines.graph.probes import DenseProbe, KernelProbe, dense_batch
+from ssc_geometry.engines.guard import agrees_with_definition, disagreement
 from ssc_geometry.engines.protocol import Probe
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.near_threshold import counting_near_threshold
@@ -16,10 +18,12 @@ from ssc_geometry.graph.nodes import Graph
 from ssc_geometry.graph.rounding import rounding_decides
 from ssc_geometry.graph.storage import Graphs
 from ssc_geometry.perturbations.neighborhoods import Moves
-from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.support.errors import InputError
 
 _CHUNK = 2048
-_GUARDED_MOVES = 6
+# The guard gives the definition up to so many moves, and fewer if they would hold more values.
+_GUARDED_MOVES, _GUARDED_VALUES = 6, 2**26
+_CALL_A_GUARDED_MOVE = 32
 _PROGRAMS_KEPT = 3
 # The definition is quicker than compiling for a job within these.
 _DENSE_OPERATIONS, _DENSE_ELEMENTS = 20_000, 20_000_000
@@ -39,6 +43,7 @@ class GraphEngine:
         self._programs = lru_cache(_PROGRAMS_KEPT)(Program)
         self._counting = lru_cache(_PROGRAMS_KEPT)(counting_near_threshold)
         self._building = threading.Lock()
+        self._guarded: set[Graph] = set()
 
     def open(self, counts: np.ndarray, near: Probe | None = None) -> DenseProbe | KernelProbe:
         return self._open(self._graph_for(counts), counts, near)
@@ -61,31 +66,18 @@ class GraphEngine:
         return KernelProbe(silence.rebased(counts))
 
     def guard(self, counts: np.ndarray, moves: Moves) -> None:
-        """Compare a few neighbors of a full call with the definition, as the CPU computes it."""
-        if self.dense and self.device == "cpu":
+        graph = self._graph_for(counts)
+        if (self.dense and self.device == "cpu") or graph in self._guarded:
             return
-        probe, definition = (
-            self.open(counts),
-            DenseProbe(Definition(self._graph_for(counts)), counts),
-        )
-        found, expected = [probe.clean_scores], [definition.clean_scores]
-        if len(moves):
-            spread = moves[:: len(moves) // self.chunk() + 1]
-            sample = np.unique(np.linspace(0, len(spread) - 1, _GUARDED_MOVES).astype(int))
-            whole, few = probe.evaluate(spread, True), definition.evaluate(spread[sample], True)
-            found += [whole.scores[sample], whole.traces[sample]]
-            expected += [few.scores, few.traces]
-        if len(moves) and self.boundaries:
-            # A move that changes nothing could not tell a replacement from none.
-            telling = spread[np.argsort(-whole.traces[:, :, 0].sum(1), kind="stable")[:2]]
-            found.append(probe.replace(telling))
-            expected.append(definition.replace(telling))
-        if not all(map(_same_bits, found, expected)):
-            way_out = "Use --device cpu" if self.dense else "Add --dense to run the definition"
-            raise CheckError(
-                f"On this {self.device} the exact engine differs from its dense definition, so it "
-                f"wrote no results. {way_out}, and please report the model and the hardware."
-            )
+        values = sum(node.size * int(node.steps.sum()) for node in graph.nodes)
+        runs = min(max(1, _GUARDED_VALUES // values), _GUARDED_MOVES)
+        boundaries = list(range(len(self.boundaries)))[:: len(self.boundaries) // (2 * runs) + 1]
+        call = moves[:: len(moves) // (_CALL_A_GUARDED_MOVE * runs) + 1]
+        define = partial(defined_answers, graph, counts)
+        if not agrees_with_definition(self.open(counts), call, define, runs, boundaries):
+            raise disagreement(self.device, self.dense)
+        if len(call) >= runs:
+            self._guarded.add(graph)
 
     def threads(self, workers: int) -> int:
         return 1 if self.dense else workers
@@ -108,8 +100,3 @@ def is_quicker_dense(graphs: Graphs, neighbors_by_source: Sequence[int]) -> bool
     operations = runs * sum(int(node.steps.sum()) for node in graph.nodes)
     elements = sum(neighbors_by_source) * sum(int(n.steps.sum()) * n.size for n in graph.nodes)
     return operations <= _DENSE_OPERATIONS and elements <= _DENSE_ELEMENTS
-
-
-def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
-    """Any NaN is as good as another: processors differ in its sign."""
-    return bool(((a.view(np.uint32) == b.view(np.uint32)) | np.isnan(a) & np.isnan(b)).all())

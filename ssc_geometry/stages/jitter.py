@@ -11,12 +11,14 @@ from ssc_geometry.data.binning import Events
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.splits import Split
 from ssc_geometry.perturbations.neighborhoods import ADJACENT
+from ssc_geometry.perturbations.noise import jittered
 from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter
-from ssc_geometry.stages.by_source import Records, Worker, fill_by_source, open_tables
+from ssc_geometry.stages.by_source import fill_by_source, open_tables
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
+from ssc_geometry.stages.worker import Records, Worker
 from ssc_geometry.subjects.protocol import Subject
 from ssc_geometry.support.errors import CheckError, InputError
 
@@ -35,25 +37,6 @@ class Settings:
     seed: int
 
 
-def jittered_cells(
-    counts: np.ndarray, times: Events | None, deviation: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each event's flat cell before and after noise whose standard `deviation` is in bins.
-
-    Without true times, each event lies anywhere in its bin. None leaves the horizon.
-    """
-    if times is None:
-        occupied = np.flatnonzero(counts)
-        bins, features = np.divmod(occupied.repeat(counts.flat[occupied]), counts.shape[1])
-        within = rng.random(len(bins))
-    else:
-        bins, features = times.positions.astype(np.int64), times.features
-        within = times.positions - bins
-    shifts = np.floor(within + deviation * rng.standard_normal(len(bins)))
-    reached = np.clip(bins + shifts, 0, len(counts) - 1).astype(np.int64)
-    return bins * counts.shape[1] + features, reached * counts.shape[1] + features
-
-
 class Jitterer(Worker[Task]):
     def __init__(self, settings: Settings, subject: Subject, devices: list[str]) -> None:
         super().__init__(subject, ADJACENT, devices[0])
@@ -70,9 +53,9 @@ class Jitterer(Worker[Task]):
             for row, (ms, draw) in enumerate(draws[first : first + size]):
                 # A draw's noise is the same at every level, so that levels compare in pairs.
                 rng = np.random.default_rng([settings.seed, source.id, draw])
-                before, after = jittered_cells(source.counts, times, ms / settings.bin_ms, rng)
+                after, displaced = jittered(source.counts, times, ms / settings.bin_ms, rng)
                 edits.append(self._edits(row, source.counts, after))
-                moved.append(np.count_nonzero(before != after))
+                moved.append(displaced)
             scores = probe.edited(np.concatenate(edits, axis=1), len(edits))
             if not np.isfinite(scores).all():
                 raise CheckError(f"The model gave NaN or infinite scores near source {source.id}.")
@@ -88,13 +71,10 @@ class Jitterer(Worker[Task]):
         }
         return {"jitter": build_table("jitter", columns)}
 
-    def _edits(self, row: int, counts: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """What turns the counts into those of events in these cells."""
-        jittered = np.bincount(cells, minlength=counts.size)
-        change = (np.minimum(jittered, 1) if self._settings.saturate else jittered) - counts.ravel()
-        changed = np.flatnonzero(change)
-        bins, features = np.divmod(changed, counts.shape[1])
-        return np.stack([np.full_like(bins, row), bins, features, change[changed]])
+    def _edits(self, row: int, counts: np.ndarray, after: np.ndarray) -> np.ndarray:
+        change = (np.minimum(after, 1) if self._settings.saturate else after) - counts
+        bins, features = np.nonzero(change)
+        return np.stack([np.full_like(bins, row), bins, features, change[bins, features]])
 
 
 def run_jitter(job: Job, writer: StudyWriter) -> None:

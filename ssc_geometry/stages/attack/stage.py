@@ -22,13 +22,14 @@ from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.bracket import Bracket, bracket
 from ssc_geometry.stages.attack.proof import Proof
 from ssc_geometry.stages.attack.trial import Budget, Trial
-from ssc_geometry.stages.by_source import Records, Worker, fill_by_source, open_tables
+from ssc_geometry.stages.by_source import fill_by_source, open_tables
 from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.rechecks import batch_size_of
 from ssc_geometry.stages.census.second_opinion import Case, Opinion, SecondOpinion
 from ssc_geometry.stages.model_gradients import scores_and_gradients
 from ssc_geometry.stages.recorded import sources_with
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
+from ssc_geometry.stages.worker import Records, Worker
 from ssc_geometry.subjects.protocol import Subject
 
 _EXACT_BUDGET, _GENERAL_BUDGET = 120_000, 10_000

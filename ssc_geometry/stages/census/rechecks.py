@@ -13,67 +13,52 @@ from ssc_geometry.perturbations.neighborhoods import NOWHERE, Moves, Neighborhoo
 from ssc_geometry.records.schemas import table_of_rows
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter
+from ssc_geometry.stages.by_source import fill_by_source
 from ssc_geometry.stages.census.closest import ClosestCalls
 from ssc_geometry.stages.census.second_opinion import Case, Opinion, SecondOpinion
-from ssc_geometry.stages.census.survey import Records
 from ssc_geometry.stages.stage import Job
+from ssc_geometry.stages.worker import Records, Worker
 from ssc_geometry.subjects.protocol import Subject
+from ssc_geometry.support.progress import Advance, ignore
 
 _SOURCES_A_PART = 32  # Their first inputs fill one batch.
 
 Part = list[tuple[Source, ClosestCalls]]
 
 
-class Rechecker:
-    """One is built on this machine, or one for each of a cluster's threads."""
-
+class Rechecker(Worker[Part]):
     def __init__(
-        self,
-        neighborhood: Neighborhood,
-        batch_size: int,
-        workers: int,
-        subject: Subject,
-        devices: list[str],
+        self, neighborhood: Neighborhood, batch_size: int, subject: Subject, devices: list[str]
     ) -> None:
-        self._neighborhood = neighborhood
-        engine, judge = subject.engine(devices[0]), subject.judge(devices[0])
-        self._second = SecondOpinion(engine, judge, batch_size, workers)
+        super().__init__(subject, neighborhood, devices[0])
+        self._judge, self._batch_size = subject.judge(devices[0]), batch_size
 
-    def survey(self, ranked: Iterable[tuple[int, Part]]) -> Iterator[tuple[int, Records]]:
-        return ((number, {"rechecks": self._rechecked(part)}) for number, part in ranked)
+    def survey(
+        self, ranked: Iterable[tuple[int, Part]], workers: int = 1, advance: Advance = ignore
+    ) -> Iterator[tuple[int, Records]]:
+        """One part at a time, since the model need not be safe for threads."""
+        second = SecondOpinion(self.engine, self._judge, self._batch_size, workers)
+        for number, part in ranked:
+            yield number, {"rechecks": self._rechecked(second, part)}
+            advance(1)
 
-    def _rechecked(self, part: Part) -> pa.Table:
+    def _rechecked(self, second: SecondOpinion, part: Part) -> pa.Table:
         cases, moves = [], []
         for source, closest in part:
-            own = self._neighborhood.moves(source.counts)
+            own = self.neighborhood.moves(source.counts)
             case = Case(source, len(own), partial(_edits, own), closest)
-            if self._second.takes(case):
+            if second.takes(case):
                 cases.append(case)
                 moves.append(own)
-        return table_of_rows("rechecks", list(map(_row, cases, moves, self._second.on(cases))))
+        return table_of_rows("rechecks", list(map(_row, cases, moves, second.on(cases))))
 
 
 def fill_rechecks(job: Job, writer: StudyWriter, neighborhood: Neighborhood) -> None:
-    request, subject, study = job.request, job.subject, writer.study
+    study = writer.study
     table = writer.table("rechecks", bit_exact=False)
     total = -(-len(study.manifest.options["sources"]) // _SOURCES_A_PART)
-    done = {number for number in range(total) if table.has(number)}
-    ranked = ((number, part) for number, part in enumerate(_parts(study)) if number not in done)
-    workers = 1 if request.scheduler else request.cores
-    build = partial(Rechecker, neighborhood, batch_size_of(study), workers)
-    if request.scheduler:
-        from ssc_geometry.stages.census.cluster import survey_on_cluster
-
-        results = survey_on_cluster(
-            request.scheduler, subject, build, request.device, ranked, job.progress
-        )
-    else:
-        results = build(subject, [subject.device]).survey(ranked)
-    with job.progress.task("Confirmation", total, len(done)) as advance:
-        for number, records in results:
-            table.write(number, records["rechecks"])
-            advance(1)
-    table.finish()
+    build = partial(Rechecker, neighborhood, batch_size_of(study))
+    fill_by_source("Confirmation", job, [table], build, _parts(study), total)
 
 
 def batch_size_of(study: Study) -> int:

@@ -1,13 +1,12 @@
 """The census (§3.5 to §3.9): every neighbor of every source, written source by source."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.models.devices import device_kind
 from ssc_geometry.records.study import matrix
 from ssc_geometry.records.writer import StudyWriter, TableWriter
+from ssc_geometry.stages.by_source import write_parts
 from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.forecast import Forecast
 from ssc_geometry.stages.census.outcomes import Outcomes
@@ -39,10 +38,7 @@ def run_census(job: Job, writer: StudyWriter) -> None:
         + (f" {len(done):,} sources are finished already." if done else "")
     )
 
-    def ranked() -> Iterator[tuple[int, Source]]:
-        rows = enumerate(study.inputs())
-        return ((rank, Source(*row)) for rank, row in rows if rank not in done)
-
+    ranked = ((rank, Source(*row)) for rank, row in enumerate(study.inputs()) if rank not in done)
     kind = VerdictSurveyor if verdict_only else Surveyor
 
     def build(subject: Subject, devices: list[str]) -> Surveyor:
@@ -52,20 +48,7 @@ def run_census(job: Job, writer: StudyWriter) -> None:
     with progress.task(title, sum(sizes), finished) as bar:
         # A verdict's time depends on where the breaks lie, which the first sources do not tell.
         advance = bar if verdict_only else Forecast(sum(sizes) - finished, bar, progress)
-        if request.scheduler:
-            from ssc_geometry.stages.census.cluster import survey_on_cluster
-
-            results = survey_on_cluster(
-                request.scheduler, subject, build, request.device, ranked(), progress
-            )
-        else:
-            surveyor = build(subject, subject.census_devices())
-            results = surveyor.survey(ranked(), request.cores, advance)
-        for rank, records in results:
-            for name, table in tables.items():
-                table.write(rank, records[name])
-            if request.scheduler:
-                advance(sizes[rank])
+        write_parts(job, list(tables.values()), build, ranked, subject.census_devices(), advance)
     writer.manifest.details["census_device"] = device
     *others, last = tables.values()
     for table in others:

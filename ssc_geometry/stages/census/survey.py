@@ -2,27 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
 
 import numpy as np
 import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
-from ssc_geometry.engines.protocol import Engine, Probe
+from ssc_geometry.engines.protocol import Probe
 from ssc_geometry.perturbations.neighborhoods import Moves, Neighborhood
 from ssc_geometry.records.schemas import TRACE_METRICS, table_of_rows
 from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.outcomes import Outcomes
 from ssc_geometry.stages.census.positive_controls import failed_control
 from ssc_geometry.stages.census.tables import census_tables
+from ssc_geometry.stages.worker import Records, Worker
 from ssc_geometry.subjects.protocol import Subject
 from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.progress import Advance, ignore
 from ssc_geometry.support.threads import map_threads
 
 _WITNESSES_TRIED = 5
-
-Records = dict[str, pa.Table]
 
 
 @dataclass(frozen=True)
@@ -34,12 +32,8 @@ class _Opened:
     chunks: int
 
 
-class Surveyor:
-    """With several devices, the sources are dealt out to them in turn.
-
-    Each engine gets the threads that it asks for. Only the thread that reads `survey` calls the
-    judge, so the model itself need not be safe for threads.
-    """
+class Surveyor(Worker[Source]):
+    """Only the thread that reads `survey` calls the judge, which need not be safe for threads."""
 
     def __init__(
         self,
@@ -48,17 +42,15 @@ class Surveyor:
         outcomes_only: bool,
         devices: Sequence[str],
     ) -> None:
-        self._engines = [subject.engine(device) for device in devices]
-        self._judge = subject.judge(devices[0])
-        self._neighborhood, self._outcomes_only = neighborhood, outcomes_only
-        self._boundaries = [] if outcomes_only else list(self._engines[0].boundaries)
-        self._unguarded = list(self._engines)
+        super().__init__(subject, neighborhood, *devices)
+        self._judge, self._outcomes_only = subject.judge(devices[0]), outcomes_only
+        self._boundaries = [] if outcomes_only else list(self.engine.boundaries)
 
     def survey(
         self, ranked: Iterable[tuple[int, Source]], workers: int = 1, advance: Advance = ignore
     ) -> Iterator[tuple[int, Records]]:
-        """Each source's audit rank, with its rows of every table."""
-        threads = sum(engine.threads(workers) for engine in self._engines)
+        """Each source's audit rank, with its rows of every table. Progress is in candidates."""
+        threads = self.threads(workers)
         chunks: list[Outcomes] = []
         for opened, outcomes in map_threads(self._evaluate, self._tasks(ranked, advance), threads):
             advance(len(outcomes.predictions))
@@ -67,24 +59,12 @@ class Surveyor:
                 yield opened.rank, self._records(opened, Outcomes.joined(chunks))
                 chunks = []
 
-    def _dealt(
-        self, ranked: Iterable[tuple[int, Source]]
-    ) -> Iterator[tuple[int, Source, Moves, Engine]]:
-        """Each source with its moves and its engine, which has passed its guard."""
-        for (rank, source), engine in zip(ranked, cycle(self._engines)):
-            moves = self._neighborhood.moves(source.counts)
-            if engine in self._unguarded:
-                engine.guard(source.counts, moves)
-                if len(moves):  # Else only a clean run was compared.
-                    self._unguarded.remove(engine)
-            yield rank, source, moves, engine
-
     def _tasks(
         self, ranked: Iterable[tuple[int, Source]], advance: Advance
     ) -> Iterator[tuple[_Opened, Moves]]:
-        for rank, source, moves, engine in self._dealt(ranked):
+        for rank, source, engine in self.dealt(ranked):
             advance(0)  # The guard is over, so a clock that starts now times the census alone.
-            size = engine.chunk()
+            moves, size = self.neighborhood.moves(source.counts), engine.chunk()
             firsts = range(0, max(1, len(moves)), size)
             opened = _Opened(rank, source, moves, engine.open(source.counts), len(firsts))
             demand_finite(opened.probe.clean_scores, source)
@@ -106,8 +86,7 @@ class Surveyor:
         replaced = np.empty((0, len(self._boundaries), len(clean)), np.float32)
         if changed.any():
             replaced = probe.replace(moves[changed])
-        engine = self._engines[0]
-        if fault := failed_control(engine, clean, scores[changed], traces[changed], replaced):
+        if fault := failed_control(self.engine, clean, scores[changed], traces[changed], replaced):
             raise CheckError(f"A positive control failed on source {source.id}: {fault}.")
         return opened, replace(outcomes, traces=[traces], replaced=[replaced])
 

@@ -12,8 +12,9 @@ from ssc_geometry.records.outcomes import class_margin
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.stages.census import ordering
 from ssc_geometry.stages.census.closest import closest_calls
-from ssc_geometry.stages.census.survey import Records, Surveyor, demand_finite
+from ssc_geometry.stages.census.survey import Surveyor, demand_finite
 from ssc_geometry.stages.census.tables import clean_columns, least
+from ssc_geometry.stages.worker import Records
 from ssc_geometry.support.progress import Advance, ignore
 from ssc_geometry.support.threads import map_threads
 
@@ -56,8 +57,7 @@ class VerdictSurveyor(Surveyor):
     def survey(
         self, ranked: Iterable[tuple[int, Source]], workers: int = 1, advance: Advance = ignore
     ) -> Iterator[tuple[int, Records]]:
-        threads = sum(engine.threads(workers) for engine in self._engines)
-        for search in map_threads(_scout, self._dealt(ranked), threads):
+        for search in map_threads(self._scout, self.dealt(ranked), self.threads(workers)):
             if not search.settled:
                 calls = ordering.remaining(search.margins, search.engine.chunk())
                 results = map_threads(search.evaluate, calls, search.engine.threads(workers))
@@ -65,6 +65,14 @@ class VerdictSurveyor(Surveyor):
                     search.take(results)
             advance(len(search.moves))
             yield search.rank, self._verdict(search)
+
+    def _scout(self, dealt: tuple[int, Source, Engine]) -> _Search:
+        rank, source, engine = dealt
+        search = _Search(rank, source, self.neighborhood.moves(source.counts), engine)
+        if not search.settled:
+            calls = ordering.likeliest(search.moves, search.margins, engine.chunk())
+            search.take(map(search.evaluate, calls))
+        return search
 
     def _verdict(self, search: _Search) -> Records:
         source, tried = search.source, search.predictions != _UNTRIED
@@ -88,11 +96,3 @@ class VerdictSurveyor(Surveyor):
             "closest_calls": closest.table(source.id),
             "confirmations": self._confirm(source, search.moves, adverse),
         }
-
-
-def _scout(dealt: tuple[int, Source, Moves, Engine]) -> _Search:
-    search = _Search(*dealt)
-    if not search.settled:
-        calls = ordering.likeliest(search.moves, search.margins, search.engine.chunk())
-        search.take(map(search.evaluate, calls))
-    return search

@@ -131,7 +131,8 @@ def _is_constant(rows: pd.DataFrame, ties: pd.DataFrame | None) -> bool:
     if "clean_scores" not in rows or rows["clean_scores"].isna().any():
         return False
     scores = np.stack(rows["clean_scores"].tolist())
-    if (scores != scores[0]).any() or rows["vulnerable"].any():
+    is_overruled = rows["standing"] != rows["engine_standing"]
+    if (scores != scores[0]).any() or rows["vulnerable"].any() or is_overruled.any():
         return False
     if ties is not None and numbers(ties, "scores_changed_unique").any():
         return False

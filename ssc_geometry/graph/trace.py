@@ -1,9 +1,9 @@
 """A *trace* is the graph of torch's operations in one run of a model, as data.
 
-It is far cheaper than a capture, and every torch model has one. It holds each operation with its
-arguments, where each tensor lies in memory, and a hash of every tensor that comes from outside the
-run or from chance. It does not hold the input's values. So two runs with one digest have one graph,
-whatever has happened to the model's code in between.
+It is far cheaper than a capture, and almost every torch model has one. It holds each operation with
+its arguments, where each tensor lies in memory, and a hash of every tensor that comes from outside
+the run or from chance. It does not hold the input's values. So two runs with one digest have one
+graph, whatever has happened to the model's code in between.
 """
 
 import hashlib
@@ -24,6 +24,7 @@ from ssc_geometry.graph.capture.lowering import IGNORING_VALUES
 from ssc_geometry.graph.capture.shadows import ByStorage
 from ssc_geometry.models.draws import COMPOSITE, is_composite
 from ssc_geometry.models.state import arrays_in
+from ssc_geometry.support.errors import InputError
 
 Memory = tuple[int, int]  # A storage's number, and the size of the elements that it is read as.
 
@@ -86,12 +87,17 @@ class Trace:
 
 def record(run: Callable[[Tensor], Any], batch: Tensor, earlier: Trace | None = None) -> Trace:
     """The trace of `run(batch)`. With `earlier`, it notes what that run had left in memory."""
-    tracer, batch = _Tracer(earlier), batch.clone(memory_format=torch.contiguous_format)
+    tracer, given = _Tracer(earlier), batch.clone(memory_format=torch.contiguous_format)
     trace = tracer.trace
-    trace.input = tracer.place(batch)
+    trace.input = tracer.place(given)
     trace.varying.add(trace.input.memory[0])
-    with torch.no_grad(), torch.jit.optimized_execution(False), ExitWatch(tracer.leave), tracer:
-        returned = run(batch)
+    with torch.no_grad(), torch.jit.optimized_execution(False):
+        try:
+            with ExitWatch(tracer.leave), tracer:
+                returned = run(given)
+        except InputError:  # If it fails only when it is watched, its behaviour has to tell.
+            returned = run(batch.clone())
+            trace.exits.append("an operation that cannot be watched")
     for output in arrays_in(returned):
         if isinstance(output, Tensor) or output.dtype.kind in "biuf":
             is_placed = isinstance(output, Tensor) and output.layout == torch.strided

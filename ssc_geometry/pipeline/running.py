@@ -38,7 +38,6 @@ from ssc_geometry.subjects.check import SAMPLES, check_model
 from ssc_geometry.subjects.check.verdict import Verdict
 from ssc_geometry.subjects.kinds import check_fit, load_subject, recall_subject
 from ssc_geometry.subjects.protocol import Preparation, Subject
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.progress import Progress
 
 STAGES = (
@@ -129,9 +128,7 @@ def _begin(request: Request, progress: Progress, stack: ExitStack) -> Run:
     with canonical_torch(request.cores):
         subject = subject.fitted_to(split[0].counts, split.frame_shape)
     Verdict(list(subject.habits)).demand_pass()
-    classes = check_fit(subject, split)
-    if 0 < len(request.class_names) < classes:
-        raise InputError(f"The model has {classes} classes, but {len(request.class_names)} names.")
+    check_fit(subject, split)
     test_split = _test_split(request, subject, stack)
 
     stored = partial(identity.earlier_study, request, of_inputs)
@@ -147,6 +144,8 @@ def _begin(request: Request, progress: Progress, stack: ExitStack) -> Run:
     writer = stack.enter_context(write_verified_study(folder, manifest))
     identity.demand_same_settings(writer.manifest, preparation.facts, folder)
     identity.demand_same_scores(writer.manifest, manifest, folder)
+    if writer.study.has("inputs"):
+        split.demand_same_counts(writer.study.inputs())
     if request.class_names:  # They decide no record, so a later run may correct them.
         writer.manifest.class_names = manifest.class_names
     skipped = {name: why for name, why in skipped.items() if name not in writer.manifest.tables}
@@ -173,6 +172,8 @@ def _reopen(request: Request, study: Study, progress: Progress, stack: ExitStack
         framing = Framing.of_options(request.framing.options() | made.options)
         opened = stack.enter_context(open_framed_split(path, framing))
         check_fit(subject, opened)
+        if made.data and made.data.sha256 == opened.binding.sha256 and study.has("inputs"):
+            opened.demand_same_counts(study.inputs())
         return opened
 
     if study.has("inputs"):

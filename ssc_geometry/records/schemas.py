@@ -73,6 +73,7 @@ SCHEMAS: dict[str, dict[str, pa.DataType]] = {
     | {"input_array_sha256": _TEXT, "clean_scores": _VECTOR},
     # A row for each source. It counts the neighbors in which the label's score is below another's,
     # those in which it shares the top, and those whose scores differ at all from the clean ones.
+    # A loss or a tie that only the model itself gave, as `rechecks` has it, counts as one.
     "ties": _SOURCE
     | {"clean_true_class_margin": _FLOAT}
     | _all(_COUNT, "losing_unique tied_unique scores_changed_unique"),

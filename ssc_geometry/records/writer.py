@@ -52,6 +52,10 @@ class TableWriter:
             columns = dict(zip(columns.column_names, columns.columns, strict=True))
         write_part(self._path(part), build_table(self.name, columns))
 
+    def disclaim_bit_exactness(self) -> None:
+        self._entry.bit_exact = False
+        self._writer.save()
+
     def finish(self) -> None:
         """Bind the parts in the manifest, which makes the table visible to readers."""
         if self.finished:

@@ -93,6 +93,6 @@ def test_a_default_audit_ranks_the_vulnerable_sources_by_the_graph(tmp_path, mon
 def test_a_model_without_gradients_says_so_and_the_rest_runs(tmp_path):
     with pytest.raises(ssc_geometry.InputError, match="no surrogate gradient"):
         audit(Leaky(1), tmp_path, engine="general", stages=["search"])
-    study, _ = audit(Leaky(1), tmp_path, engine="general", max_moves=2, jitter_ms=[0, 5])
+    study, _ = audit(Leaky(1), tmp_path, engine="general", max_moves=2, jitter_ms=[0, 5], bin_ms=5)
     assert study.has("attacks") and study.has("jitter") and not study.has("rankings")
     assert "no surrogate gradient" in (tmp_path / "report.html").read_text()

@@ -18,7 +18,7 @@ MAY_IMPORT = (
     | {"compiler": {"support", "graph"}}
     | {"api": set(ORDER), "cli": set(ORDER)}
 )
-ON_TOP = {"__init__", "__main__"}
+ON_TOP = {"__init__", "__main__", "errors"}
 FORWARDING = {PACKAGE / "records/archive.py"}  # A released address, which nothing here imports.
 
 

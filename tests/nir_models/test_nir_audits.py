@@ -68,7 +68,8 @@ def test_refusals_leave_no_folder(tmp_path, options, cause):
     assert not (tmp_path / "study").exists()
 
 
-def test_later_stages_find_the_file_and_its_options(cli, tmp_path):
+def test_later_stages_find_the_file_and_its_options(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSC_GEOMETRY_CACHE", str(tmp_path / "cache"))  # It knows no other copy.
     data = [*TINY[2:], "--bin-ms", "50", "--channel-group", "10", "--sources", "1"]
     model = ["--model", "net.nir", "--nir-options", "dt=1e-4,reset=zero,floor=-1"]
     assert cli("census", *model, *data, "--out", "study")[0] == 0

@@ -149,8 +149,8 @@ def test_tensors_and_datasets_are_arrays_too(audit):
     assert audit(early_or_late, *shuffled, "series").candidates.equals(expected)
     sparse = [torch.tensor(x).to_sparse() for x in INPUTS]
     assert audit(inputs=sparse, out="sparse").candidates.equals(expected)
-    events = np.array([(0, 3, 1), (12_000, 699, 1)], [("t", int), ("x", int), ("p", int)])
-    expected = PAPER_BINNING.counts(np.array([0, 0.012]), np.array([3, 699]))
+    events = np.array([(0, 3, 1), (120_000, 699, 1)], [("t", int), ("x", int), ("p", int)])
+    expected = PAPER_BINNING.counts(np.array([0, 0.12]), np.array([3, 699]))
     assert np.array_equal(ArrayCorpus([(events, 4)])[0], expected)
 
 
@@ -176,7 +176,7 @@ def test_tensors_and_datasets_are_arrays_too(audit):
         ({"inputs": torch.utils.data.DataLoader(INPUTS)}, "pass its dataset"),
         ({"inputs": list(zip(INPUTS, LABELS, strict=True))}, "Leave out `labels`"),
         ({"reset": lambda model: None}, "gets no arguments"),
-        ({"class_names": ["early", "late"]}, "3 classes, but 2 names"),
+        ({"class_names": ["early", "late"]}, "3 classes, but 2 are named"),
         ({"class_names": {0: "early"}}, "must be a list"),
         ({"model": FIXTURES / "tiny.pt", "readout": "sum"}, "readout is for a model of your own"),
     ],

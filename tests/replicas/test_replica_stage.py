@@ -150,7 +150,8 @@ def test_unfit_data_is_refused_before_any_work(tmp_path, files, labels, cause):
     assert list(Study(tmp_path / "study").manifest.tables) == ["inputs"]
 
 
-def test_command_finds_moved_data_and_reports(tmp_path, files, capsys):
+def test_command_finds_moved_data_and_reports(tmp_path, files, capsys, monkeypatch):
+    monkeypatch.setenv("SSC_GEOMETRY_CACHE", str(tmp_path / "cache"))  # It knows no other copy.
     command = [
         "replicas",
         begin(tmp_path / "study", files[0]),

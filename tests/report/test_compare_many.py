@@ -186,6 +186,7 @@ def test_a_constant_model_does_not_win(tmp_path):
 
     inputs = np.eye(4)[[0, 1, 1, 1], :, None]  # In bin 1, a move makes the spike a late one.
     options = {"stages": ["census", "jitter"], "jitter_ms": [2], "engine": "general", "quiet": True}
+    options["bin_ms"] = 5
     dead, live = (
         ssc_geometry.audit(model, inputs, [0] * 4, tmp_path / model.__name__, **options)
         for model in (deaf, early_or_late)

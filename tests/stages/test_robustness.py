@@ -131,7 +131,13 @@ def test_verdicts_on_spikescr_are_the_censuss_and_give_no_rates(cli, tmp_path, t
     assert one.table("verdicts").equals(three.table("verdicts"))
     assert Findings(one).standings["standing"].equals(Findings(census).standings["standing"])
     assert all(one.summary()[key] == census.summary()[key] for key in COUNTED)
-    assert set(one.manifest.tables) == {"inputs", "verdicts", "confirmations"}
+    assert set(one.manifest.tables) == {
+        "inputs",
+        "verdicts",
+        "confirmations",
+        "closest_calls",
+        "rechecks",
+    }
     assert not re.search(r"(?i)adverse rate|Outcome of every", (out / "report.html").read_text())
     with pytest.raises(ssc_geometry.InputError, match="no census"):
         one.table("sources")
@@ -170,6 +176,6 @@ def test_json_is_alone_on_stdout_and_the_gate_fails_below_its_bar(tmp_path, caps
         assert main([*command, "--min-robust-accuracy", bar]) == code
         printed = capsys.readouterr()
         assert json.loads(printed.out) == ssc_geometry.load(tmp_path / "study").summary()
-        assert "building" in printed.err and "Robust accuracy is 50.0%" in printed.err
+        assert "building" in printed.err and "robust accuracy is 50.0%" in printed.err
     with pytest.raises(SystemExit, match="2"):
         main([*command, "--min-robust-accuracy", "80"])

@@ -50,7 +50,7 @@ SOURCES = [
     (counts((5, 7)), 0, "robust", "robust", 2),
     (counts((5, 5)), 0, "robust", "wrong", None),
     (counts((5, 5)), 1, "wrong", "broken", 1),
-    (counts((4, 4), (9, 9)), 1, "wrong", "robust", None),
+    (counts((4, 4), (9, 9)), 1, "broken", "robust", None),
     (counts(), 0, "robust", "robust", None),
 ]
 INPUTS, LABELS, ON_ENGINE, ON_MODEL, FEWEST = map(list, zip(*SOURCES, strict=True))
@@ -79,7 +79,9 @@ def printed(study):
 def test_the_model_overrules_the_engine(study):
     rows, summary = Findings(study).standings, study.summary()
     assert (rows["engine_standing"].tolist(), rows["standing"].tolist()) == (ON_ENGINE, ON_MODEL)
-    assert not study.sources["adverse_unique"].any()  # The bit-exact tables stay the engine's.
+    assert not study.sources["adverse_unique"][:4].any()  # These records stay the engine's.
+    assert study.table("ties")["losing_unique"][:3].tolist() == [1, 0, 1]
+    assert not study.manifest.tables["ties"].bit_exact
     expected = {"robust": 3, "confirmed_robust": 3, "vulnerable": 2, "confirmed": 2}
     assert summary.items() >= (expected | {"correct": 5, "overruled": 4}).items()
     assert "Where rounding decides the verdict" in printed(study)
@@ -117,8 +119,8 @@ def test_verdict_only_gives_the_same_after_a_stop(tmp_path, monkeypatch):
 
 
 def test_the_general_engine_is_held_to_lone_runs_and_old_studies_to_nothing(tmp_path):
-    study = audit(tmp_path, engine="general", source_ids=[2, 5])
-    assert Findings(study).standings["standing"].tolist() == ["wrong", "robust"]
+    study = audit(tmp_path, engine="general", source_ids=[2, 4, 5])
+    assert Findings(study).standings["standing"].tolist() == ["wrong", "broken", "robust"]
     with write_study(study.folder) as writer:  # As earlier releases stored it.
         writer.discard("rechecks")
     stored = ssc_geometry.load(tmp_path)
@@ -127,7 +129,7 @@ def test_the_general_engine_is_held_to_lone_runs_and_old_studies_to_nothing(tmp_
 
 
 def test_a_panel_picked_by_hand_says_so_and_has_no_interval(study, tmp_path):
-    picked = audit(tmp_path, engine="general", source_ids=[1, 5])
+    picked = audit(tmp_path, engine="general", source_ids=[1, 4])
     for one, by_hand in ((study, False), (picked, True)):
         summary = one.summary()
         assert summary["picked_by_hand"] == by_hand

@@ -147,7 +147,7 @@ class SecondOpinion:
             return Opinion(margins[0], predictions[0], found, in_batches=len(first_look))
         opinion = self._clean_alone(case)
         opinion.in_batches = len(first_look)
-        if opinion.clean_margin <= 0 or not case.inputs:
+        if max(opinion.clean_margin, case.least_margin) <= 0 or not case.inputs:
             return opinion
         by_engine, in_doubt = self._doubts(case, rounding)
         clean_agrees = agrees[0] and abs(opinion.clean_margin - case.clean_margin) <= tolerance

@@ -10,6 +10,7 @@ from ssc_geometry.stages.by_source import write_parts
 from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.forecast import Forecast
 from ssc_geometry.stages.census.outcomes import Outcomes
+from ssc_geometry.stages.census.overruling import overrule_ties
 from ssc_geometry.stages.census.rechecks import fill_rechecks
 from ssc_geometry.stages.census.survey import Surveyor
 from ssc_geometry.stages.census.tables import tie_columns
@@ -50,11 +51,13 @@ def run_census(job: Job, writer: StudyWriter) -> None:
         advance = bar if verdict_only else Forecast(sum(sizes) - finished, bar, progress)
         write_parts(job, list(tables.values()), build, ranked, subject.census_devices(), advance)
     writer.manifest.details["census_device"] = device
-    *others, last = tables.values()
-    for table in others:
-        table.finish()
+    for name in ("confirmations", "closest_calls"):
+        tables.pop(name).finish()
     fill_rechecks(job, writer, neighborhood)
-    last.finish()  # No reader sees the engine's verdicts without the model's.
+    if "ties" in tables and not tables["ties"].finished:
+        overrule_ties(tables["ties"], writer.study)
+    for table in tables.values():  # No reader sees the engine's verdicts without the model's.
+        table.finish()
 
 
 def _tables(writer: StudyWriter, device: str, exact: bool, traced: bool) -> dict[str, TableWriter]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from ssc_geometry.graph.nodes import Constant, Elementwise, Gather, Graph, Node
+from ssc_geometry.graph.nodes import Constant, Elementwise, Gather, Graph, Node, Windowed
 
 _LEAST_SHARED_STEPS = 0.7  # A fused node also runs at the steps that only its neighbors need.
 
@@ -46,8 +46,8 @@ class Plan:
             return " or ".join([*parts, self._operand(node.otherwise)])
         name = getattr(node, "operation", type(node).__name__)
         operands = ", ".join(map(self._operand, node.operands))
-        index = getattr(node, "index", None)
-        return f"{name}({operands})" + ("" if index is None else f" of {index.shape[-1]} terms")
+        terms = f" of {node.terms} terms" if isinstance(node, Windowed) else ""
+        return f"{name}({operands}){terms}"
 
     def _operand(self, number: int) -> str:
         if isinstance(node := self.graph.nodes[number], Constant):

@@ -97,7 +97,7 @@ def _rule(node: Node, known: dict[int, Bounds], largest_state: float) -> Callabl
                 or [known[node.otherwise]],
             )
         case Reduce(operation="add"):
-            return lambda: _of_sum(known[node.source], node.index.shape[1])
+            return lambda: _of_sum(known[node.source], node.terms)
         case Reduce():
             return lambda: known[node.source]
         case FloatSum() | IntegerSum():

@@ -22,9 +22,9 @@ from ssc_geometry.graph.nodes import (
     IntegerSum,
     Node,
     Reduce,
-    Windowed,
 )
 from ssc_geometry.graph.operations import in_torch
+from ssc_geometry.graph.windows import Sliding
 from ssc_geometry.support.errors import CheckError
 
 # Is shown a node's number, the step and the value [batch, size]; returns the value to go on with.
@@ -35,7 +35,7 @@ class Definition:
     def __init__(self, graph: Graph, device: str = "cpu") -> None:
         self.graph, self.device = graph, device
         self._tensors: dict[tuple[int, torch.dtype], Tensor] = {}
-        self._is_whole = cache(graph.is_whole)
+        self._is_whole, self._table = cache(graph.is_whole), cache(Reduce.table)
 
     def scores(self, counts: np.ndarray, watch: Watcher | None = None) -> np.ndarray:
         """From counts [batch, horizon, features] to scores [batch, classes]."""
@@ -57,7 +57,7 @@ class Definition:
         if not (whole.abs() <= LARGEST_TERM).all():
             raise CheckError(TERM_TOO_LARGE)
         weight, bias = (self._tensor(array, torch.float64) for array in (node.weight, node.bias))
-        products = torch.einsum("bpgk,gkc->bpgc", self._windows(node, whole), weight)
+        products = torch.einsum("bpgk,gkc->bpgc", self._windows(node.index, whole), weight)
         return products + bias
 
     def _value(
@@ -80,23 +80,25 @@ class Definition:
                         result.index_copy_(1, self._tensor(part.targets, torch.int64), taken)
                 return result
             case Reduce(), [Tensor() as x]:
-                result, *others = self._windows(node, x).unbind(-1)
+                result, *others = self._windows(self._table(node), x).unbind(-1)
                 for term in others:
                     result = in_torch(node.operation, result, term)
                 return result
             case IntegerSum(), [Tensor() as x]:
                 return (self.integer_sums(node, x).float() * self._tensor(node.scale)).flatten(1)
             case FloatSum(), [Tensor() as x]:
-                terms = self._windows(node, x)[..., None].unbind(-2)
+                terms = self._windows(node.index, x)[..., None].unbind(-2)
                 total = x.new_zeros(())
                 for term, weights in zip(terms, self._tensor(node.weight).unbind(1), strict=True):
                     total = total + term * weights
                 return (total + self._tensor(node.bias)).flatten(1)
         return inputs[:, step]
 
-    def _windows(self, node: Windowed, x: Tensor) -> Tensor:
+    def _windows(self, index: np.ndarray | Sliding, x: Tensor) -> Tensor:
         """x[:, index], where `NO_TERM` finds a zero behind the last element."""
-        return pad(x, (0, 1))[:, self._tensor(node.index, torch.int64)]
+        if isinstance(index, Sliding):
+            return _slid(index, x)
+        return pad(x, (0, 1))[:, self._tensor(index, torch.int64)]
 
     def _tensor(self, array: np.ndarray, dtype: torch.dtype = torch.float32) -> Tensor:
         """One of the graph's arrays, kept on the device."""
@@ -104,3 +106,13 @@ class Definition:
         if key not in self._tensors:
             self._tensors[key] = torch.tensor(array, dtype=dtype, device=self.device)
         return self._tensors[key]
+
+
+def _slid(index: Sliding, x: Tensor) -> Tensor:
+    window = index.window
+    images = x.reshape(len(x) * index.images, *index.space, -1)
+    windows = pad(images, [0, 0, *(width for ends in window.padding[::-1] for width in ends)])
+    for axis, extent in enumerate(window.extents):
+        windows = windows.unfold(1 + axis, extent, window.stride[axis])
+        windows = windows[..., :: window.dilation[axis]]
+    return windows.reshape(len(x), index.positions, index.groups, -1)

@@ -15,7 +15,6 @@ import torch
 from scipy import sparse
 
 from ssc_geometry.graph.nodes import (
-    NO_TERM,
     Constant,
     Elementwise,
     FloatSum,
@@ -27,6 +26,7 @@ from ssc_geometry.graph.nodes import (
     Windowed,
 )
 from ssc_geometry.graph.operations import ROUNDINGS, in_torch
+from ssc_geometry.graph.windows import NO_TERM, Sliding
 
 # A node's value at a step of the run, or None. A run must keep all that `kept_nodes` lists.
 Recall = Callable[[int, int], np.ndarray | None]
@@ -73,7 +73,11 @@ class Surrogate:
         self.graph = graph
         self._varies = [not isinstance(node, Constant) for node in graph.nodes]
         windowed = {n: node for n, node in enumerate(graph.nodes) if isinstance(node, Windowed)}
-        self._scatters = {n: _scatter(node, graph) for n, node in windowed.items()}
+        self._tables = {n: node.table() for n, node in windowed.items() if isinstance(node, Reduce)}
+        self._scatters = {
+            number: _scatter(self._tables.get(number, node.index), graph.nodes[node.source].size)
+            for number, node in windowed.items()
+        }
         self._weights = {
             number: _real_weights(node)
             for number, node in windowed.items()
@@ -137,9 +141,8 @@ class Surrogate:
                 shares.append((part.source, part.lag, share))
             return shares
         if isinstance(node, Windowed):
-            terms, scatter = self._by_term(number, node, gradient, values), self._scatters[number]
-            terms = terms.reshape(len(gradient), -1)
-            return [(node.source, 0, terms if scatter is None else (scatter @ terms.T).T)]
+            terms = self._by_term(number, node, gradient, values).reshape(len(gradient), -1)
+            return [(node.source, 0, self._scatters[number](terms))]
         return []
 
     def _by_term(
@@ -151,8 +154,8 @@ class Surrogate:
             by_group = gradient.reshape(-1, *weights.shape[:2]).swapaxes(0, 1)
             return (by_group @ weights).swapaxes(0, 1)
         if node.operation == "add":
-            return np.repeat(gradient, node.index.shape[1], axis=1)
-        chosen = np.append(values[node.source], 0)[node.index] == values[number][:, None]
+            return np.repeat(gradient, node.terms, axis=1)
+        chosen = values[node.source][self._tables[number]] == values[number][:, None]
         return gradient[:, :, None] * (chosen / chosen.sum(1, keepdims=True, dtype=np.float32))
 
     def _usual_distances(self, recall: Recall) -> dict[int, float]:
@@ -219,11 +222,21 @@ def _real_weights(node: IntegerSum | FloatSum) -> np.ndarray:
     return np.ascontiguousarray(weight.swapaxes(1, 2))
 
 
-def _scatter(node: Windowed, graph: Graph) -> sparse.csr_array | None:
-    """Adds each term's gradient to the element that it read. None if term i is element i."""
-    index, size = node.index.ravel(), graph.nodes[node.source].size
-    if np.array_equal(index, np.arange(size)):
-        return None
-    terms = np.flatnonzero(index != NO_TERM)
-    ones = np.ones(len(terms), np.float32)
-    return sparse.csr_array((ones, (index[terms], terms)), shape=(size, len(index)))
+def _scatter(index: np.ndarray | Sliding, size: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Adds the gradients [mixture, term] to the elements that the terms read."""
+    if isinstance(index, Sliding):
+        by_block = _scatter(index.blocks(), size // index.width)
+
+        def channel_by_channel(terms: np.ndarray) -> np.ndarray:
+            apart = terms.reshape(len(terms), -1, index.width, index.taps).swapaxes(1, 2)
+            blocks = by_block(apart.reshape(len(terms) * index.width, -1))
+            return blocks.reshape(len(terms), index.width, -1).swapaxes(1, 2).reshape(-1, size)
+
+        return channel_by_channel
+    elements = index.ravel()
+    if np.array_equal(elements, np.arange(size)):
+        return lambda terms: terms
+    used = np.flatnonzero(elements != NO_TERM)
+    ones = np.ones(len(used), np.float32)
+    matrix = sparse.csr_array((ones, (elements[used], used)), shape=(size, len(elements)))
+    return lambda terms: (matrix @ terms.T).T

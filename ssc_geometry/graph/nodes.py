@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-NO_TERM = -1
+from ssc_geometry.graph.windows import Sliding
 
 
 class CaptureError(Exception):
@@ -84,11 +84,23 @@ class Windowed(Node):
     """A node whose outputs each read several elements of `source`, which `index` lists."""
 
     source: int
-    index: np.ndarray
+    index: np.ndarray | Sliding  # A convolution or a pooling has a formula for it.
 
     @property
     def operands(self) -> tuple[int, ...]:
         return (self.source,)
+
+    @property
+    def terms(self) -> int:
+        index = self.index
+        return index.width * index.taps if isinstance(index, Sliding) else index.shape[-1]
+
+    @property
+    def windows(self) -> int:
+        index = self.index
+        if isinstance(index, Sliding):
+            return index.positions * index.groups
+        return index.size // self.terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +108,9 @@ class Reduce(Windowed):
     """y[t, i] = x[t, index[i, 0]] ∘ x[t, index[i, 1]] ∘ ..., from left to right."""
 
     operation: str  # add, max or min
+
+    def table(self) -> np.ndarray:
+        return self.index.pooled() if isinstance(self.index, Sliding) else self.index
 
 
 @dataclass(frozen=True, eq=False)

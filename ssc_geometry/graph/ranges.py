@@ -99,7 +99,7 @@ def _range_of(node: Node, known: dict[int, Range]) -> Range:
             sources = [node.otherwise, *(part.source for part in node.parts)]
             return reduce(Range.__or__, [known[source] for source in sources if source in known])
         case Reduce():
-            terms = node.index.shape[1] if node.operation == "add" else 1
+            terms = node.terms if node.operation == "add" else 1
             return known[node.source] * Range(terms, terms, 0)
         case Elementwise():
             return _range_after(node.operation, *(known[number] for number in node.arguments))

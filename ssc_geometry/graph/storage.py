@@ -16,16 +16,17 @@ from typing import Any
 
 import numpy as np
 
-from ssc_geometry.graph import nodes
+from ssc_geometry.graph import nodes, windows
 from ssc_geometry.graph.nodes import Graph
 from ssc_geometry.support.errors import InputError
 
-GRAPH_VERSION = 1
+GRAPH_VERSION = 2
 _KINDS = {
     kind.__name__: kind
     for kind in (
         *(nodes.Graph, nodes.Boundary, nodes.Part, nodes.Input, nodes.Constant, nodes.Gather),
         *(nodes.Elementwise, nodes.Reduce, nodes.FloatSum, nodes.IntegerSum),
+        *(windows.Window, windows.Sliding),
     )
 }
 

@@ -3,11 +3,13 @@
 import numpy as np
 
 from ssc_geometry.compiler.code import F32, I32, Value
+from ssc_geometry.compiler.kernels.blocks import blocks_of
 from ssc_geometry.compiler.kernels.kernel import Kernel
 from ssc_geometry.compiler.layout import Layout, distinct_lists, padded
 from ssc_geometry.compiler.plan import Group
 from ssc_geometry.compiler.tiles import Step, Tiles, listed, pieces
-from ssc_geometry.graph.nodes import NO_TERM, FloatSum
+from ssc_geometry.graph.nodes import FloatSum
+from ssc_geometry.graph.windows import NO_TERM
 
 
 class OrderedSum(Kernel):
@@ -18,14 +20,16 @@ class OrderedSum(Kernel):
     def __init__(self, layout: Layout, group: Group, node: FloatSum) -> None:
         super().__init__(layout, group, (node.source,))
         self.groups, self.terms, self.channels = node.weight.shape
-        index, widths = node.index.reshape(-1, self.terms), layout.tuning.float_sum_lanes
-        self.windows = len(index)
+        (blocks, self.width), widths = blocks_of(node), layout.tuning.float_sum_lanes
+        self.windows, self.taps = blocks.shape
         self.chunk_lanes = next((n for n in widths if n >= self.channels), widths[-1])
-        self.index = layout.fixed.add(index.astype(np.int32))
+        self.blocks = layout.fixed.add(blocks.astype(np.int32))
         self.weights = layout.fixed.add(padded(node.weight, self.chunk_lanes))
         self.biases = layout.fixed.add(padded(node.bias, self.chunk_lanes))
-        windows, terms = np.nonzero(index != NO_TERM)
-        tiles = index[windows, terms] // layout.lanes
+        windows, taps = np.nonzero(blocks != NO_TERM)
+        within = np.union1d(range(0, self.width, layout.lanes), self.width - 1)
+        tiles = np.add.outer(blocks[windows, taps] * self.width, within).ravel() // layout.lanes
+        windows = windows.repeat(len(within))
         # For each tile of the source, the windows that read it.
         self.reached_by = layout.fixed.add(distinct_lists(tiles, windows, self.inputs[0].tiles))
         self.touched = layout.new_mask(self.windows)
@@ -54,11 +58,12 @@ class OrderedSum(Kernel):
     def _sum(self, step: Step, source: Tiles, window: Value, sums: Value) -> None:
         code, numbers, count = step.code, step["work"].at(self.term_list), step.code.variable(0)
         values = numbers.at(self.terms * I32.nbytes)
-        index = step["fixed"].at(window * (self.terms * I32.nbytes) + self.index)
+        blocks = step["fixed"].at(window * (self.taps * I32.nbytes) + self.blocks)
         # A term of zero is left out: it adds ±0 to a sum that is never −0, which changes nothing.
         with code.share_out(0, self.terms) as k:
-            is_term = index.number(k).differs(NO_TERM)
-            value = source.work.load(F32, is_term.where(index.number(k), 0))
+            block = blocks.number(k % self.taps)
+            is_term = block.differs(NO_TERM)
+            value = source.work.load(F32, is_term.where(block * self.width + k // self.taps, 0))
             code.append(count, is_term & value.differs(0), (numbers, k.to(I32)), (values, value))
         floats, chunks = F32.times(self.chunk_lanes), pieces(self.channels, self.chunk_lanes)
         group = window % self.groups

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from ssc_geometry.compiler.code import F32, F64, I32, I64, Value
+from ssc_geometry.compiler.kernels.blocks import blocks_of
 from ssc_geometry.compiler.kernels.kernel import Kernel
 from ssc_geometry.compiler.layout import Layout, lists, padded
 from ssc_geometry.compiler.plan import Group
 from ssc_geometry.compiler.tiles import Step, Tiles, pieces
 from ssc_geometry.graph.grids import LARGEST_TERM
-from ssc_geometry.graph.nodes import NO_TERM, IntegerSum
+from ssc_geometry.graph.nodes import IntegerSum
+from ssc_geometry.graph.windows import NO_TERM, Sliding
 
 
 class _Sum(Kernel):
@@ -28,7 +30,7 @@ class _Sum(Kernel):
         rows = layout.clean_rows(node.steps, layout.row_bytes(node.size, self.kind))
         layout.sum_rows[group.nodes[0]] = rows
         self.clean_sums = layout.column(rows)
-        scales = np.tile(node.scale.ravel(), len(node.index))
+        scales = np.tile(node.scale.ravel(), node.size // node.scale.size)
         self.scales = layout.fixed.add(padded(scales, layout.lanes))
 
     @contextmanager
@@ -62,7 +64,7 @@ class Linear(_Sum):
         super().__init__(layout, group, node)
         self.chunk_tiles = layout.tuning.register_bytes // self.kind.times(layout.lanes).nbytes
         weight = padded(np.pad(node.weight[0], [(0, 1), (0, 0)]), layout.lanes)
-        index, size = node.index.ravel(), self.inputs[0].size
+        index, size = _table(node).ravel(), self.inputs[0].size
         rows = np.full(size, len(index), np.int32)  # An element that is no term meets zeros.
         rows[index[index != NO_TERM]] = np.flatnonzero(index != NO_TERM)
         self.weights = layout.fixed.add(weight)
@@ -103,16 +105,19 @@ class Convolution(_Sum):
 
     def __init__(self, layout: Layout, group: Group, node: IntegerSum) -> None:
         super().__init__(layout, group, node)
-        groups, terms, self.channels = node.weight.shape
+        groups, _, self.channels = node.weight.shape
         # A row is added in the widest chunks that need little padding, which adds zeros.
         widths = layout.tuning.convolution_lanes
         self.chunk_lanes = next(n for n in widths if -self.channels % n < max(1, min(n // 2, 8)))
-        weight, index = padded(node.weight, self.chunk_lanes), node.index.ravel()
+        (blocks, self.width), weight = blocks_of(node), padded(node.weight, self.chunk_lanes)
         self.weights = layout.fixed.add(weight)
-        # For each element of the source, a list of (first output, where the weights are).
-        (uses,) = np.nonzero(index != NO_TERM)
-        firsts, rows = uses // terms * self.channels, uses % (groups * terms) * weight[0, 0].nbytes
-        self.uses = layout.fixed.add(lists(index[uses], self.inputs[0].size, firsts, rows))
+        self.channel_bytes = blocks.shape[1] * weight[0, 0].nbytes  # The rows of all its taps.
+        # For each block of the source, a list of (first output, where the weights are).
+        windows, taps = np.nonzero(blocks != NO_TERM)
+        rows = windows % groups * weight[0].nbytes + taps * weight[0, 0].nbytes
+        count = pieces(self.inputs[0].size, self.width)
+        uses = lists(blocks[windows, taps], count, windows * self.channels, rows)
+        self.uses = layout.fixed.add(uses)
         # What one step adds to the sums, and where. Both are all zero between steps.
         self.added = layout.work.reserve(layout.row_bytes(node.size + self.chunk_lanes, self.kind))
         self.touched = layout.new_mask(self.outputs[0].tiles)
@@ -124,9 +129,12 @@ class Convolution(_Sum):
         chunks, integers = pieces(self.channels, self.chunk_lanes), I32.times(self.chunk_lanes)
         with (
             self._changes(step) as (element, amount),
-            code.share_out(uses.number(element), uses.number(element + 1), chunks) as use,
+            code.share_out(
+                uses.number(element // self.width), uses.number(element // self.width + 1), chunks
+            ) as use,
         ):
-            first, row = uses.number(use * 2), step["fixed"].at(uses.number(use * 2 + 1))
+            first, offset = uses.number(use * 2), uses.number(use * 2 + 1)
+            row = step["fixed"].at(element % self.width * self.channel_bytes + offset)
             with code.share_out(0, chunks) as chunk:
                 term = row.at(self.weights).load(integers, chunk).to(self.kind) * amount
                 place = added.at((first + chunk * self.chunk_lanes) * self.kind.nbytes)
@@ -144,8 +152,12 @@ class Convolution(_Sum):
 
 
 def integer_sum(layout: Layout, group: Group, node: IntegerSum) -> Linear | Convolution:
-    if node.index.shape[:2] == (1, 1):  # One position of one group.
-        terms = node.index[node.index != NO_TERM]
+    if node.windows == 1:
+        terms = _table(node)[_table(node) != NO_TERM]
         if len(np.unique(terms)) == len(terms):
             return Linear(layout, group, node)
     return Convolution(layout, group, node)
+
+
+def _table(node: IntegerSum) -> np.ndarray:
+    return node.index.table() if isinstance(node.index, Sliding) else node.index

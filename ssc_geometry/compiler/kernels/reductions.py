@@ -22,13 +22,14 @@ class Reduction(Kernel):
 
     def __init__(self, layout: Layout, group: Group, node: Reduce) -> None:
         super().__init__(layout, group, (node.source,))
-        self.operation, self.terms = node.operation, node.index.shape[1]
-        lanes, elements, terms = layout.lanes, np.arange(node.size), node.index.ravel()
-        first_of_tile = node.index[elements // lanes * lanes]
-        index = np.pad(node.index, [(0, -node.size % lanes), (0, 0)], "edge")
+        self.operation, self.terms = node.operation, node.terms
+        table = node.table()
+        lanes, elements, terms = layout.lanes, np.arange(node.size), table.ravel()
+        first_of_tile = table[elements // lanes * lanes]
+        index = np.pad(table, [(0, -node.size % lanes), (0, 0)], "edge")
         index = index.reshape(-1, lanes, self.terms).transpose(0, 2, 1).astype(np.int32, "C")
         self.pattern = "scattered"
-        if (node.index == first_of_tile // lanes * lanes + elements[:, None] % lanes).all():
+        if (table == first_of_tile // lanes * lanes + elements[:, None] % lanes).all():
             self.pattern, index = "tiles", index[..., 0] // lanes
         elif self.terms <= layout.tuning.unzipped_terms and (terms == np.arange(len(terms))).all():
             self.pattern = "side by side"

@@ -119,7 +119,7 @@ class KernelProbe:
 
 def dense_batch(graph: Graph, device: str) -> int:
     """As many neighbors as keep the definition's inputs, windows and past values small."""
-    windows = (node.index.size for node in graph.nodes if isinstance(node, Windowed))
+    windows = (node.windows * node.terms for node in graph.nodes if isinstance(node, Windowed))
     values = (
         node.size * (1 + lag) for node, lag in zip(graph.nodes, graph.longest_lags, strict=True)
     )

@@ -13,8 +13,9 @@ import numpy as np
 
 from ssc_geometry.graph.capture.formulas import ELEMENTWISE, scaled
 from ssc_geometry.graph.capture.names import ZERO, constant
-from ssc_geometry.graph.capture.sums import Window
+from ssc_geometry.graph.capture.reductions import pool
 from ssc_geometry.graph.capture.symbols import NoExactForm, Symbol
+from ssc_geometry.graph.windows import Window
 
 _MOST_PRODUCTS = 2**22  # In a product of two activations, each of which becomes an element.
 
@@ -102,15 +103,26 @@ def _pool_windows(array: np.ndarray, window: Window, fill: Any) -> np.ndarray:
     return windows.reshape(*windows.shape[: array.ndim], -1)
 
 
-def _max_pool(
-    axes: int, x: Symbol, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> Symbol:
-    window = _covering(_window(size, stride, padding, dilation, axes), x.shape, ceil_mode)
+def _pooled(operation: str, x: Symbol, window: Window) -> Symbol:
+    """Each window's sum or maximum, on a last axis of length 1."""
+    if operation == "max" or not np.any(window.padding):
+        names = pool(x.context.tape, operation, x.names, window)
+        if names is not None:
+            return x.named(names[..., None])
+    if operation == "add":
+        return x.named(_pool_windows(x.names, window, ZERO)).reduce("add", -1)
     nothing = constant(-math.inf)
     windows = _pool_windows(x.names, window, nothing)
     # A term may as well count twice, and then no padding is left to compute.
     windows = np.where(windows == nothing, windows.max(-1, keepdims=True), windows)
     return x.named(windows).reduce("max", -1)
+
+
+def _max_pool(
+    axes: int, x: Symbol, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Symbol:
+    window = _covering(_window(size, stride, padding, dilation, axes), x.shape, ceil_mode)
+    return _pooled("max", x, window)
 
 
 def _average_pool(
@@ -125,7 +137,7 @@ def _average_pool(
 ) -> Symbol:
     padded = _window(size, stride, padding, 1, axes)
     window = _covering(padded, x.shape, ceil_mode)
-    total = x.named(_pool_windows(x.names, window, ZERO)).reduce("add", -1)
+    total = _pooled("add", x, window)
     if divisor is None:
         counted = np.pad(
             np.ones(x.shape[-axes:]), padded.padding, constant_values=count_include_pad
@@ -140,8 +152,10 @@ def _adaptive_pool(operation: str, x: Symbol, output_size: Sequence[int]) -> Sym
     size, rest = np.divmod(x.shape[-len(output_size) :], output_size)
     if rest.any():
         raise NoExactForm("to a size that does not divide its input's")
-    windows = x.named(_pool_windows(x.names, _window(size, size.tolist(), 0, 1, len(size)), ZERO))
-    return windows.mean(-1) if operation == "mean" else windows.reduce(operation, -1)
+    window = _window(size, size.tolist(), 0, 1, len(size))
+    if operation == "mean":
+        return _pooled("add", x, window) / size.prod()
+    return _pooled(operation, x, window)
 
 
 def _batch_norm(

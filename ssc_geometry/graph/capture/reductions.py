@@ -1,14 +1,16 @@
 """Put sums, maxima and minima on the tape: over features, over a pooling window, or over time."""
 
 import math
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
 from ssc_geometry.graph.capture.names import constant, is_constant
 from ssc_geometry.graph.capture.tape import Tape, order_within_entry, restore_order
+from ssc_geometry.graph.windows import Sliding, Window
 
 _NEUTRAL = {"add": constant(0), "max": constant(-math.inf), "min": constant(math.inf)}
+_sliding = cache(Sliding)  # The tape wants equal details to be one object.
 
 
 def reduce_last_axis(tape: Tape, operation: str, names: np.ndarray) -> np.ndarray:
@@ -26,6 +28,28 @@ def reduce_last_axis(tape: Tape, operation: str, names: np.ndarray) -> np.ndarra
             reduced = _in_one_step(tape, operation, rows)
         result[cut] = reduced.reshape(windows.shape[:-1])
     return result
+
+
+def pool(tape: Tape, operation: str, names: np.ndarray, window: Window) -> np.ndarray | None:
+    """[image, channel, *space] to the same layout. None unless each step is one whole layer with
+    its channels last, as a convolution leaves it: any other windows need a table."""
+    if names.ndim != 2 + len(window.size) or math.prod(window.size) == 1:
+        return None
+    channels, space = names.shape[1], names.shape[2:]
+    layers = []
+    for cut in tape.by_step(tape.steps_of(names.reshape(len(names), -1).max(1))):
+        images = np.moveaxis(names[cut], 1, -1)
+        operand = tape.operand(images.ravel(), images.size)
+        if operand.whole is None:
+            return None
+        step = tape.entries[operand.whole].step
+        layers.append((cut, step, operand, _sliding(window, len(images), space, channels, 1)))
+    result = np.empty((len(names), *window.positions(space), channels), np.int64)
+    for cut, step, operand, index in layers:
+        size = index.positions * channels
+        pooled = tape.record(f"pool {operation}", step, size, (operand,), index)
+        result[cut] = pooled.reshape(-1, *result.shape[1:])
+    return np.moveaxis(result, -1, 1)
 
 
 def _over_time(tape: Tape, operation: str, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:

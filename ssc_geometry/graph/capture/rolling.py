@@ -7,7 +7,6 @@ import numpy as np
 
 from ssc_geometry.graph.capture.tape import Entry, Operand, Tape
 from ssc_geometry.graph.nodes import (
-    NO_TERM,
     CaptureError,
     Constant,
     Elementwise,
@@ -18,6 +17,7 @@ from ssc_geometry.graph.nodes import (
     Part,
     Reduce,
 )
+from ssc_geometry.graph.windows import Sliding
 
 Uses = Sequence[tuple[int, Operand]]  # What one operand of a stream is, at each of its steps.
 
@@ -79,6 +79,8 @@ class Rolled:
             case ["reduce", operation, terms]:
                 index = np.arange(first.size * int(terms), dtype=np.int32).reshape(first.size, -1)
                 return Reduce(first.size, steps, *self._windows(uses[0], index), operation)
+            case ["pool", operation]:
+                return Reduce(first.size, steps, *self._windows(uses[0], first.details), operation)
         arguments = tuple(self._argument(use) for use in uses)
         boundary = None if first.details is None else first.details.position
         return Elementwise(first.size, steps, first.operation, arguments, boundary)
@@ -89,13 +91,12 @@ class Rolled:
         source = self._only_source(uses)
         return source if source is not None and uses[0][1].whole is not None else self._gather(uses)
 
-    def _windows(self, uses: Uses, index: np.ndarray) -> tuple[int, np.ndarray]:
-        """A node that has an index can read its source in any order, without a gather."""
-        source = self._only_source(uses)
-        if source is None:
+    def _windows(self, uses: Uses, index: np.ndarray | Sliding) -> tuple[int, np.ndarray | Sliding]:
+        """A node that has a table can read its source in any order, without a gather."""
+        source, operand = self._only_source(uses), uses[0][1]
+        if source is None or (isinstance(index, Sliding) and operand.whole is None):
             return self._gather(uses), index
-        origins = uses[0][1].pieces[0].origins
-        return source, np.append(origins, np.int32(NO_TERM))[index]
+        return source, index if isinstance(index, Sliding) else operand.pieces[0].origins[index]
 
     def _only_source(self, uses: Uses) -> int | None:
         """The node that has all of the operand, at the same step and always in the same order."""

@@ -2,53 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ssc_geometry.graph.capture.names import ZERO, constant, constant_values
 from ssc_geometry.graph.capture.tape import Tape, time_axis
-from ssc_geometry.graph.nodes import NO_TERM, CaptureError
+from ssc_geometry.graph.nodes import CaptureError
+from ssc_geometry.graph.windows import Sliding, Window
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
     """As in `FloatSum`."""
 
-    index: np.ndarray
+    index: np.ndarray | Sliding
     weight: np.ndarray
     bias: np.ndarray
-
-
-@dataclass(frozen=True)
-class Window:
-    """How a kernel slides along the last axes of an array."""
-
-    size: tuple[int, ...]
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]
-
-    @property
-    def extents(self) -> list[int]:
-        return [gap * (taps - 1) + 1 for taps, gap in zip(self.size, self.dilation, strict=True)]
-
-    def slide(self, array: np.ndarray, fill: int | np.ndarray) -> np.ndarray:
-        """[..., *space] to [..., *positions, *taps]."""
-        leading = array.ndim - len(self.size)
-        padded = np.pad(array, [(0, 0)] * leading + list(self.padding), constant_values=fill)
-        windows = sliding_window_view(padded, self.extents, tuple(range(leading, array.ndim)))
-        every: list[Any] = [slice(None, None, gap) for gap in (*self.stride, *self.dilation)]
-        return windows[..., *every]
 
 
 class Sums:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._known: dict[tuple, list[Weights]] = {}
-        self._window_index = cache(_window_index)
 
     def linear(self, names: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """[row, group, k] with weights [group, k, c] and biases [group, c], to [row, group, c]."""
@@ -66,7 +42,7 @@ class Sums:
         weight = kernel.reshape(groups, len(kernel) // groups, -1).transpose(0, 2, 1)
         bias = bias.reshape(groups, -1)
         steps = self._tape.steps_of(names).astype(np.int32)
-        positions = window.slide(steps[0, 0], 0).shape[: len(window.size)]
+        positions = window.positions(names.shape[2:])
         result = np.empty((len(names), len(kernel), *positions), np.int64)
         for cut in self._tape.by_step(steps.reshape(len(names), -1).max(1)):
             if self._tape.is_sequence(steps[cut]):
@@ -83,9 +59,11 @@ class Sums:
         window: Window,
         earliest_step: int = -1,
     ) -> np.ndarray:
-        index, positions = self._window_index(names.shape, window, len(weight))
-        sums = self._one_step(names, self._shared(index, weight, bias), earliest_step)
-        return np.moveaxis(sums.reshape(len(names), *positions, -1), -1, 1)
+        (images, channels), space, groups = names.shape[:2], names.shape[2:], len(weight)
+        index = Sliding(window, images, space, groups, channels // groups)
+        weights = self._shared(index, weight, bias)
+        sums = self._one_step(np.moveaxis(names, 1, -1), weights, earliest_step)
+        return np.moveaxis(sums.reshape(images, *window.positions(space), -1), -1, 1)
 
     def _over_time(
         self, names: np.ndarray, weight: np.ndarray, bias: np.ndarray, window: Window
@@ -115,16 +93,19 @@ class Sums:
 
     def _one_step(self, names: np.ndarray, weights: Weights, earliest_step: int = -1) -> np.ndarray:
         step = max(int(self._tape.steps_of(names).max()), earliest_step)
+        index = weights.index
         if step < 0:
-            terms = np.append(constant_values(names.ravel()), 0)[weights.index].astype(np.float64)
+            table = index.table() if isinstance(index, Sliding) else index
+            terms = np.append(constant_values(names.ravel()), 0)[table].astype(np.float64)
             return constant(np.einsum("pgk,gkc->pgc", terms, weights.weight) + weights.bias).ravel()
         operand = self._tape.operand(names.ravel(), names.size)
-        size = len(weights.index) * weights.bias.size
-        return self._tape.record("sum", step, size, (operand,), weights)
+        positions = index.positions if isinstance(index, Sliding) else len(index)
+        return self._tape.record("sum", step, positions * weights.bias.size, (operand,), weights)
 
-    def _shared(self, index: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Weights:
+    def _shared(self, index: np.ndarray | Sliding, weight: np.ndarray, bias: np.ndarray) -> Weights:
         """Weights are compared by value: a model may mask or clamp them afresh at every step."""
-        alike = self._known.setdefault((id(index), weight.shape, weight.flat[-1].tobytes()), [])
+        geometry = index if isinstance(index, Sliding) else id(index)
+        alike = self._known.setdefault((geometry, weight.shape, weight.flat[-1].tobytes()), [])
         for known in alike:
             if np.array_equal(known.bias, bias) and np.array_equal(known.weight, weight):
                 return known
@@ -137,17 +118,6 @@ class Sums:
 @lru_cache(maxsize=4096)
 def _counting(shape: tuple[int, ...]) -> np.ndarray:
     return np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
-
-
-def _window_index(
-    shape: tuple[int, ...], window: Window, groups: int
-) -> tuple[np.ndarray, tuple[int, ...]]:
-    """[position, group, k] into a flat input of this shape; and the positions' own shape."""
-    axes = len(window.size)
-    windows = window.slide(np.arange(np.prod(shape), dtype=np.int32).reshape(shape), NO_TERM)
-    by_position = np.moveaxis(windows, 1, 1 + axes)
-    terms = shape[1] // groups * int(np.prod(window.size))
-    return by_position.reshape(-1, groups, terms), by_position.shape[1 : 1 + axes]
 
 
 def _with(values: Sequence, position: int, value: object) -> tuple:

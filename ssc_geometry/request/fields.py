@@ -106,8 +106,8 @@ class Fields:
         "BTF",
         Group.OWN_MODEL,
         kinds.TEXT,
-        "The axes of the model's input: BTF or TBF; BF for one step a call; BTCHW, TBCHW or BCHW "
-        "for frames.",
+        "The axes of the model's input: batch B, time T, and features F or frames CHW, in any "
+        "order, such as TBF or BCTHW. BF or BCHW for one step a call.",
     )
     readout: str | Callable[[Any], Any] | None = option(
         None,

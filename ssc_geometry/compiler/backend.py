@@ -8,7 +8,7 @@ import numpy as np
 
 from ssc_geometry.compiler.code import I64, POINTER, Code, Value
 
-Buffer = Any  # An array in the back end's memory. It can be sliced.
+Buffer = Any  # An array in the back end's memory.
 
 # Those of the generated function. Buffers never overlap.
 ARGUMENTS = {
@@ -36,7 +36,10 @@ ARGUMENTS = {
 
 @dataclass(frozen=True)
 class Tuning:
-    """Choices that change the speed, and never a result."""
+    """Choices that change the speed, and never a result.
+
+    Only `lanes` may decide how a clean run is laid out: the CPU makes those of a card.
+    """
 
     lanes: int  # A tile's elements: a power of two, from 2 to 32.
     register_bytes: int  # Of a linear layer's sums that are added up at a time.
@@ -56,6 +59,7 @@ class Backend(Protocol):
     def compile(self, write: Callable[[Code], Value]) -> Callable[..., bool]:
         """Let `write` fill a function, and return its launch, which takes `ARGUMENTS` by name.
 
+        It is also told each neighbor's first step, as the host's array `first_steps`.
         The launch returns whether the value that `write` gave was other than 0 in any worker.
         """
 
@@ -63,5 +67,3 @@ class Backend(Protocol):
         """This and `download` may return the same memory."""
 
     def download(self, array: Buffer) -> np.ndarray: ...
-
-    def copy(self, buffer: Buffer) -> Buffer: ...

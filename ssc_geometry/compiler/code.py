@@ -162,7 +162,8 @@ class Code(ABC):
         """Like `count`, but the lanes may divide the rounds, and so have scalars of their own.
 
         A round is offered `lanes_each` lanes, for an inner `share_out`. It writes only where no
-        other round does, or else by `merge` or `append`.
+        other round does, or else by `merge` or `append`, and its lanes do not read each other's
+        writes. With fewer than a warp's lanes it has no vectors, and sets no outer variable.
         """
         return self.count(start, stop)
 

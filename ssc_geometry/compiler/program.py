@@ -16,7 +16,7 @@ from ssc_geometry.compiler.backend import Backend, Buffer
 from ssc_geometry.compiler.code import F32
 from ssc_geometry.compiler.driver import Driver
 from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
-from ssc_geometry.compiler.layout import Layout, padded
+from ssc_geometry.compiler.layout import Layout, aligned_zeros, padded
 from ssc_geometry.compiler.plan import plan
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.grids import TERM_TOO_LARGE
@@ -72,7 +72,7 @@ class Program:
             return value
 
         definition.scores(counts[None], keep)
-        return CleanRun(self, counts, self.backend.upload(memory))
+        return CleanRun(self, counts, memory)
 
     def call(
         self, clean: "CleanRun", edits: np.ndarray, neighbors: int, **options: object
@@ -90,11 +90,12 @@ class Program:
         launch = _compiled(self.driver, backend, True) if "cycles" in options else self._launch
         overflow = launch(
             **self._arguments | options,
-            clean=clean.memory,
+            clean=clean.uploaded,
             neighbors=neighbors,
             edit_starts=backend.upload(starts),
             edits=backend.upload(in_order),
             scores=scores,
+            first_steps=in_order[starts[:-1], 0],
         )
         if overflow:
             raise CheckError(TERM_TOO_LARGE)
@@ -107,7 +108,16 @@ class CleanRun:
 
     program: Program
     counts: np.ndarray
-    memory: Buffer
+    memory: np.ndarray  # The host's, where traces and gradients read it.
+
+    @cached_property
+    def uploaded(self) -> Buffer:
+        return self.program.backend.upload(self.memory)
+
+    def on(self, program: Program) -> "CleanRun":
+        """This run for another program of its graph, whose tiles are as wide."""
+        assert program.layout.clean.size == len(self.memory), "the layouts differ"
+        return self if program is self.program else CleanRun(program, self.counts, self.memory)
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -116,16 +126,18 @@ class CleanRun:
     def value(self, number: int, step: int) -> np.ndarray:
         first = self.program.layout.places[number].clean[step]
         row = self.memory[first : first + self.program.graph.nodes[number].size * F32.nbytes]
-        return self.program.backend.download(row).view(np.float32)
+        return row.view(np.float32)
 
     def rebased(self, counts: np.ndarray) -> "CleanRun":
         """The run of another input. It costs less, the less the two differ."""
         steps, features = np.nonzero(counts != self.counts)
         amounts = counts[steps, features].astype(np.int64) - self.counts[steps, features]
         edits = np.stack([np.zeros_like(steps), steps, features, amounts.astype(np.int64)])
-        memory = self.program.backend.copy(self.memory)
+        backend, copy = self.program.backend, aligned_zeros(len(self.memory))
+        copy[:] = self.memory
+        memory = backend.upload(copy)
         self.program.call(self, edits, 1, new_clean=memory)
-        return CleanRun(self.program, counts, memory)
+        return CleanRun(self.program, counts, backend.download(memory))
 
     def evaluate(
         self, edits: np.ndarray, neighbors: int, replaced: int = NO_BOUNDARY

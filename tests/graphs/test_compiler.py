@@ -1,29 +1,22 @@
-"""The kernels are written once: no tuning changes a bit, and a warp's needs no wider vector."""
+"""The kernels are written once: no tuning changes a bit."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from conftest import FIXTURES, ROOT
-from graph_checks import graph_of, sparse_counts
+from graph_checks import graph_of, hold_to_the_definition, sparse_counts
 from pinned_networks import PINNED, pinned_audit
-from random_networks import all_bits, random_moves
 from spiking_parts import FEATURES, Neurons, random_spiking_network
 
 import ssc_geometry
-from ssc_geometry.compiler.backend import Tuning
 from ssc_geometry.compiler.cpu.backend import CPU, Cpu
-from ssc_geometry.compiler.cpu.code import LlvmCode
 from ssc_geometry.compiler.driver import Driver
 from ssc_geometry.compiler.layout import Layout
 from ssc_geometry.compiler.plan import plan
-from ssc_geometry.compiler.program import Program
 from ssc_geometry.engines.graph import engine as graph_engine
-from ssc_geometry.engines.graph.probes import DenseProbe, KernelProbe
 from ssc_geometry.graph.capture import capture
-from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import (
     Boundary,
     Constant,
@@ -36,17 +29,12 @@ from ssc_geometry.graph.nodes import (
     Part,
     Reduce,
 )
-from ssc_geometry.graph.trace_sums import TraceSums
 from ssc_geometry.models.adapter import Adapter
 
-AS_A_WARP = Tuning(
-    lanes=32, register_bytes=1024, convolution_lanes=(1,), float_sum_lanes=(32,), unzipped_terms=0
-)
 TUNINGS = {
     "16": CPU.tuning,
     "32": replace(CPU.tuning, lanes=32),
     "8": replace(CPU.tuning, lanes=8),
-    "warp": AS_A_WARP,
 }
 slow = pytest.mark.slow
 
@@ -95,44 +83,19 @@ def every_kind_of_kernel(horizon=12):
     return Graph(tuple(nodes.values()), horizon, boundaries)
 
 
-def hold_to_the_definition(graph, tuning):
-    """Around a clean run that was rebased twice: scores, replacement and every running sum."""
-    first, counts = (sparse_counts(graph.horizon, graph.nodes[0].size, seed) for seed in (0, 1))
-    moves, definition = random_moves(counts, 12, 0), Definition(graph)
-    run = Program(graph, Cpu(tuning)).silence.rebased(first).rebased(counts)
-    assert all_bits(KernelProbe(run), moves, 4) == all_bits(
-        DenseProbe(definition, counts), moves, 4
-    )
-
-    # Traces are rounded to float32, which would hide most changes of order.
-    expected = TraceSums(graph, len(moves))
-
-    def trace(number, step, value):
-        if number in graph.taps:
-            expected.add(number, value[1:].numpy(), value[0].numpy())
-        return value
-
-    definition.scores(np.concatenate([counts[None], moves.apply(counts)]), trace)
-    scores, sums = run.trace(moves.edits(), len(moves))
-    assert (scores != run.scores).any() and sums.any()
-    assert sums.tobytes() == expected.sums.tobytes()
-
-
-@pytest.mark.parametrize(
-    "name", ["16", "32", *(pytest.param(n, marks=slow) for n in ("8", "warp"))]
-)
+@pytest.mark.parametrize("name", ["16", "32", pytest.param("8", marks=slow)])
 def test_no_tuning_changes_a_bit(name):
-    hold_to_the_definition(every_kind_of_kernel(), TUNINGS[name])
+    hold_to_the_definition(every_kind_of_kernel(), Cpu(TUNINGS[name]))
 
 
 @slow
-@pytest.mark.parametrize(("seed", "name"), [(3, "32"), (4, "32"), (5, "warp"), (6, "warp")])
+@pytest.mark.parametrize(("seed", "name"), [(3, "32"), (4, "32")])
 def test_nor_on_a_random_network(seed, name):
     model = random_spiking_network(seed)
     spiking = [name for name, module in model.named_modules() if isinstance(module, Neurons)]
     boundaries = [spiking[0], str(len(model) - 2)]
     graph = graph_of(Adapter(model), sparse_counts(16, FEATURES, 0), boundaries)
-    hold_to_the_definition(graph, TUNINGS[name])
+    hold_to_the_definition(graph, Cpu(TUNINGS[name]))
 
 
 @slow
@@ -155,12 +118,6 @@ def test_the_graph_of_these_tests_has_every_kind_of_kernel():
     assert kinds >= {"InputEdits", "Copies", "Neurons", "Linear", "Convolution", "OrderedSum"}
     patterns = {kernel.pattern for kernel in kernels if hasattr(kernel, "pattern")}
     assert patterns == {"tiles", "side by side", "scattered"}
-
-
-def test_a_warps_tuning_asks_for_no_vector_wider_than_a_warp():
-    code = LlvmCode()
-    source = code.source(driver_of(every_kind_of_kernel(), AS_A_WARP).write(code, timed=True))
-    assert max(map(int, re.findall(r"<(\d+) x", source))) == 32
 
 
 def test_horizons_share_a_compilation_and_tunings_do_not():

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from graph_checks import graph_of, hold_to_the_model, sparse_counts
+from graph_checks import graph_of, hold_to_the_card, hold_to_the_model, sparse_counts
 from spiking_parts import FEATURES, NEURONS, Neurons, random_spiking_network, strong
 from torch import nn
 
@@ -12,6 +12,7 @@ from ssc_geometry.models.convention import Convention
 
 SLOW_SEEDS = [*range(3, 8), *range(31, 55)]
 SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in SLOW_SEEDS)]
+ON_A_CARD = {1, *SLOW_SEEDS[::3]}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -19,7 +20,9 @@ def test_a_random_network(seed):
     model = random_spiking_network(seed)
     spiking = [name for name, module in model.named_modules() if isinstance(module, Neurons)]
     boundaries = [spiking[0], str(len(model) - 2)] if seed % 2 else []
-    hold_to_the_model(Adapter(model), 24 + seed % 5, FEATURES, boundaries, seed)
+    graph = hold_to_the_model(Adapter(model), 24 + seed % 5, FEATURES, boundaries, seed)
+    if seed in ON_A_CARD:
+        hold_to_the_card(graph)
 
 
 @pytest.mark.parametrize("neurons", NEURONS)

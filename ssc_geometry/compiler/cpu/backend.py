@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -53,11 +53,6 @@ class Cpu:
 
     download = upload  # Its memory is the host's.
 
-    def copy(self, buffer: np.ndarray) -> np.ndarray:
-        copied = aligned_zeros(len(buffer))
-        copied[:] = buffer
-        return copied
-
 
 _TUNING = Tuning(
     lanes=16,  # A cache line.
@@ -67,6 +62,11 @@ _TUNING = Tuning(
     unzipped_terms=16,
 )
 CPU = Cpu(_TUNING)
+
+
+def like(other: Tuning) -> Cpu:
+    """The CPU with another back end's tiles, so that it can make that one's clean runs."""
+    return Cpu(replace(_TUNING, lanes=other.lanes))
 
 
 def _machine_code(source: str) -> bytes:

@@ -6,17 +6,24 @@ from ssc_geometry.compiler.code import F32, F64, FLAG, I32, I64, Code, Value, Va
 from ssc_geometry.compiler.kernels import copies, float_sums, integer_sums, neurons, reductions
 from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
 from ssc_geometry.compiler.kernels.kernel import Description, Kernel
+from ssc_geometry.compiler.kernels.linear import Linear, is_linear
 from ssc_geometry.compiler.layout import Layout
+from ssc_geometry.compiler.plan import Group
 from ssc_geometry.compiler.tiles import Step
 from ssc_geometry.graph import nodes
 from ssc_geometry.graph.trace_sums import RUNNING_SUMS, TRACE_TERMS
+
+
+def _integer_sum(layout: Layout, group: Group, node: nodes.IntegerSum) -> Kernel:
+    return (Linear if is_linear(node) else integer_sums.Convolution)(layout, group, node)
+
 
 # By the type of a group's first node.
 _KERNELS: dict[type, Callable[..., Kernel]] = {
     nodes.Input: copies.InputEdits,
     nodes.Gather: copies.Copies,
     nodes.Elementwise: neurons.Neurons,
-    nodes.IntegerSum: integer_sums.integer_sum,
+    nodes.IntegerSum: _integer_sum,
     nodes.FloatSum: float_sums.OrderedSum,
     nodes.Reduce: reductions.Reduction,
 }

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 
 from ssc_geometry.compiler.code import F32, F64, FLAG, I32, I64, Code, Value, Variable
-from ssc_geometry.compiler.kernels import copies, float_sums, integer_sums, neurons, reductions
+from ssc_geometry.compiler.kernels import (
+    copies,
+    float_sums,
+    integer_sums,
+    neurons,
+    products,
+    reductions,
+)
 from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
 from ssc_geometry.compiler.kernels.kernel import Description, Kernel
 from ssc_geometry.compiler.kernels.linear import Linear, is_linear
@@ -25,6 +32,8 @@ _KERNELS: dict[type, Callable[..., Kernel]] = {
     nodes.Elementwise: neurons.Neurons,
     nodes.IntegerSum: _integer_sum,
     nodes.FloatSum: float_sums.OrderedSum,
+    nodes.Product: products.OrderedProduct,
+    nodes.IntegerProduct: products.UpdatedProduct,
     nodes.Reduce: reductions.Reduction,
 }
 

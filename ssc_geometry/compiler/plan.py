@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from ssc_geometry.graph.nodes import Constant, Elementwise, Gather, Graph, Node, Windowed
+from ssc_geometry.graph.nodes import Constant, Elementwise, Gather, Graph, Node, Product, Windowed
 
 _LEAST_SHARED_STEPS = 0.7  # A fused node also runs at the steps that only its neighbors need.
 
@@ -46,7 +46,7 @@ class Plan:
             return " or ".join([*parts, self._operand(node.otherwise)])
         name = getattr(node, "operation", type(node).__name__)
         operands = ", ".join(map(self._operand, node.operands))
-        terms = f" of {node.terms} terms" if isinstance(node, Windowed) else ""
+        terms = f" of {node.terms} terms" if isinstance(node, Windowed | Product) else ""
         return f"{name}({operands}){terms}"
 
     def _operand(self, number: int) -> str:
@@ -76,9 +76,10 @@ def plan(graph: Graph) -> Plan:
 
 
 def _gathers_seen_through(graph: Graph) -> set[int]:
-    """Those that only delay a whole value, or choose one, for an elementwise node."""
+    """Those that only delay a whole value, or choose one, for elementwise nodes alone."""
     nodes = graph.nodes
     arguments = {n for node in nodes if isinstance(node, Elementwise) for n in node.arguments}
+    arguments -= {n for node in nodes if not isinstance(node, Elementwise) for n in node.operands}
     gathers = {n: node for n in arguments if isinstance(node := nodes[n], Gather)}
     return {n for n, node in gathers.items() if all(graph.is_whole(node, p) for p in node.parts)}
 

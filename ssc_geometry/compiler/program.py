@@ -20,7 +20,7 @@ from ssc_geometry.compiler.layout import Layout, aligned_zeros, padded
 from ssc_geometry.compiler.plan import plan
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.grids import TERM_TOO_LARGE
-from ssc_geometry.graph.nodes import Graph, IntegerSum
+from ssc_geometry.graph.nodes import Graph, IntegerProduct, IntegerSum
 from ssc_geometry.graph.trace_sums import TraceSums
 from ssc_geometry.support.errors import CheckError
 
@@ -69,6 +69,10 @@ class Program:
                 sums = definition.integer_sums(node, latest[node.source]).numpy().ravel()
                 kind = np.float64 if node.wide else np.int32
                 np.frombuffer(memory, kind, node.size, self.layout.sum_rows[number][step])[:] = sums
+            if isinstance(node, IntegerProduct) and node.wide:
+                sums = definition.integer_products(node, latest[node.left], latest[node.right])
+                offset = self.layout.sum_rows[number][step]
+                np.frombuffer(memory, np.float64, node.size, offset)[:] = sums.numpy().ravel()
             return value
 
         definition.scores(counts[None], keep)

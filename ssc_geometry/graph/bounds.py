@@ -21,6 +21,7 @@ from ssc_geometry.graph.nodes import (
     Graph,
     IntegerSum,
     Node,
+    Product,
     Reduce,
 )
 from ssc_geometry.graph.operations import COMPARISONS, ROUNDINGS
@@ -103,6 +104,8 @@ def _rule(node: Node, known: dict[int, Bounds], largest_state: float) -> Callabl
         case FloatSum() | IntegerSum():
             weighted = cache(_weighted(node))
             return lambda: weighted(known[node.source])
+        case Product():
+            return lambda: _of_product(known[node.left], known[node.right], node.terms)
         case Elementwise() if _is_comparison(node):
             return lambda: Bounds(0, 1, False)
         case Elementwise(operation="mul", arguments=(a, b)) if a == b:
@@ -132,6 +135,11 @@ def _of_sum(x: Bounds, terms: int) -> Bounds:
     slack = min(terms * 2.0**-23, 0.5)
     nan = x.nan or (x.low < 0 < x.high and x.size == math.inf)
     return _rounded(terms * x.low, terms * x.high, nan, slack)
+
+
+def _of_product(a: Bounds, b: Bounds, terms: int) -> Bounds:
+    """A grid may round a small term to zero."""
+    return _of_sum(_either(_after("mul", a, b), Bounds(0, 0, False)), terms)
 
 
 def _weighted(node: FloatSum | IntegerSum) -> Callable[[Bounds], Bounds]:

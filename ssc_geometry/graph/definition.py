@@ -19,8 +19,10 @@ from ssc_geometry.graph.nodes import (
     FloatSum,
     Gather,
     Graph,
+    IntegerProduct,
     IntegerSum,
     Node,
+    Product,
     Reduce,
 )
 from ssc_geometry.graph.operations import in_torch
@@ -60,6 +62,13 @@ class Definition:
         products = torch.einsum("bpgk,gkc->bpgc", self._windows(node.index, whole), weight)
         return products + bias
 
+    def integer_products(self, node: IntegerProduct, a: Tensor, b: Tensor) -> Tensor:
+        """float64 [batch, group, row, column]."""
+        if a.isnan().any() or b.isnan().any():
+            raise CheckError(TERM_TOO_LARGE)
+        whole = (a * node.left_unit).round().double(), (b * node.right_unit).round().double()
+        return torch.matmul(*self._matrices(node, *whole)) + 0.0  # An integer has no −0.
+
     def _value(
         self, node: Node, step: int, values: list[dict[int, Tensor]], inputs: Tensor
     ) -> Tensor:
@@ -92,7 +101,19 @@ class Definition:
                 for term, weights in zip(terms, self._tensor(node.weight).unbind(1), strict=True):
                     total = total + term * weights
                 return (total + self._tensor(node.bias)).flatten(1)
+            case IntegerProduct(), [Tensor() as a, Tensor() as b]:
+                sums = self.integer_products(node, a, b)
+                return (sums / (node.left_unit * node.right_unit)).float().flatten(1)
+            case Product(), [Tensor() as a, Tensor() as b]:
+                (left, right), total = self._matrices(node, a, b), a.new_zeros(())
+                for column, row in zip(left.split(1, 3), right.split(1, 2), strict=True):
+                    total = total + column * row
+                return total.flatten(1)
         return inputs[:, step]
+
+    def _matrices(self, node: Product, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        left, right = (self._tensor(x, torch.int64) for x in (node.left_index, node.right_index))
+        return a[:, left], b[:, right]
 
     def _windows(self, index: np.ndarray | Sliding, x: Tensor) -> Tensor:
         """x[:, index], where `NO_TERM` finds a zero behind the last element."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ssc_geometry.graph.nodes import Constant, Elementwise, Gather, Graph, Node, Windowed
+from ssc_geometry.graph.nodes import Constant, Elementwise, Gather, Graph, Node, Product, Windowed
 
 Numbering = dict[int, int]  # From a node's number before a change to its number after it.
 
@@ -46,6 +46,11 @@ class Draft:
         return replace(self._graph, nodes=nodes), numbering
 
 
+def chained(first: Numbering, second: Numbering) -> Numbering:
+    """The numbering of one change after another."""
+    return {old: second[new] for old, new in first.items() if new in second}
+
+
 def sources(node: Node) -> tuple[int, ...]:
     """The nodes that it reads, at any step."""
     if isinstance(node, Gather):
@@ -78,4 +83,6 @@ def rewired(node: Node, instead: Callable[[int], int]) -> Node:
             return replace(node, parts=parts, otherwise=instead(node.otherwise))
         case Windowed():
             return replace(node, source=instead(node.source))
+        case Product():
+            return replace(node, left=instead(node.left), right=instead(node.right))
     return node

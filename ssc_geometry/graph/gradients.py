@@ -22,6 +22,7 @@ from ssc_geometry.graph.nodes import (
     Graph,
     Input,
     IntegerSum,
+    Product,
     Reduce,
     Windowed,
 )
@@ -62,7 +63,7 @@ def kept_nodes(graph: Graph) -> set[int]:
     return {
         number
         for number, node in enumerate(graph.nodes)
-        if graph.longest_lags[number] or isinstance(node, Input | Windowed)
+        if graph.longest_lags[number] or isinstance(node, Input | Windowed | Product)
     }
 
 
@@ -140,6 +141,8 @@ class Surrogate:
                     np.add.at(share.T, part.origins, gradient.T[part.targets])
                 shares.append((part.source, part.lag, share))
             return shares
+        if isinstance(node, Product):
+            return _shares_of_factors(node, gradient, values)
         if isinstance(node, Windowed):
             terms = self._by_term(number, node, gradient, values).reshape(len(gradient), -1)
             return [(node.source, 0, self._scatters[number](terms))]
@@ -202,6 +205,20 @@ class _Values(dict[int, np.ndarray]):
                 then = _Values(self._graph, self._recall, self.step - part.lag)
                 result[part.targets] = (then if part.lag else self)[part.source][part.origins]
         return result
+
+
+def _shares_of_factors(
+    node: Product, gradient: np.ndarray, values: _Values
+) -> list[tuple[int, int, np.ndarray]]:
+    left, right = values[node.left][node.left_index], values[node.right][node.right_index]
+    matrices, shares = gradient.reshape(-1, *node.shape), []
+    for factor, index, by_term in (
+        (node.left, node.left_index, matrices @ right.mT),
+        (node.right, node.right_index, left.mT @ matrices),
+    ):
+        rows = [np.bincount(index.ravel(), row.ravel(), len(values[factor])) for row in by_term]
+        shares.append((factor, 0, np.array(rows, np.float32)))
+    return shares
 
 
 def _soft_slope(distance: np.ndarray, width: float) -> np.ndarray:

@@ -140,6 +140,44 @@ class IntegerSum(Windowed):
     wide: bool  # Whether the sum can leave an int32. It always fits a float64.
 
 
+@dataclass(frozen=True, eq=False)
+class Product(Node):
+    """y[t, g, i, j] = Σ_k a[t, left_index[g, i, k]] · b[t, right_index[g, k, j]]
+
+    A matrix product of the nodes a, `left`, and b, `right`, for each group g, such as a head of
+    attention. In float32, from zero and in the order of k.
+    """
+
+    left: int
+    right: int
+    left_index: np.ndarray
+    right_index: np.ndarray  # In a finished graph, it counts up along j.
+
+    @property
+    def operands(self) -> tuple[int, ...]:
+        return self.left, self.right
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.left_index), self.left_index.shape[1], self.right_index.shape[2]
+
+    @property
+    def terms(self) -> int:
+        return self.left_index.shape[2]
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerProduct(Product):
+    """y = float32(Σ_k round(a · left_unit) · round(b · right_unit) / (left_unit · right_unit))
+
+    The terms are integers, so the sum is the same in any order. Spikes are not changed by rounding.
+    """
+
+    left_unit: float  # A power of two, as is the other.
+    right_unit: float
+    wide: bool  # Whether the sum can outgrow float32's integers. It never outgrows float64's.
+
+
 @dataclass(frozen=True)
 class Boundary:
     """A module whose output is traced and replaced."""

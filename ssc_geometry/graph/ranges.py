@@ -17,6 +17,7 @@ from ssc_geometry.graph.nodes import (
     Input,
     IntegerSum,
     Node,
+    Product,
     Reduce,
 )
 from ssc_geometry.graph.operations import COMPARISONS, ROUNDINGS
@@ -101,6 +102,8 @@ def _range_of(node: Node, known: dict[int, Range]) -> Range:
         case Reduce():
             terms = node.terms if node.operation == "add" else 1
             return known[node.source] * Range(terms, terms, 0)
+        case Product():
+            return known[node.left] * known[node.right] * Range(node.terms, node.terms, 0)
         case Elementwise():
             return _range_after(node.operation, *(known[number] for number in node.arguments))
     return Range()

@@ -8,6 +8,7 @@ on silence with one sum raised for one step.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,17 @@ import torch
 from torch import Tensor
 
 from ssc_geometry.graph.definition import Definition
-from ssc_geometry.graph.nodes import Elementwise, FloatSum, Gather, Graph, IntegerSum
+from ssc_geometry.graph.nodes import (
+    Elementwise,
+    FloatSum,
+    Gather,
+    Graph,
+    IntegerSum,
+    Product,
+)
 from ssc_geometry.graph.operations import COMPARISONS, DECISIONS, Apply
 from ssc_geometry.graph.quantisation import grid_steps, is_exact_in_floats, real_weights
+from ssc_geometry.graph.ties import is_dyadic, units_of
 
 _WITHIN_ROUNDING = 2.0**-18  # Of a membrane's size: some fifty units of float32's last place.
 _ON_GRID = 2.0**-20
@@ -106,6 +115,19 @@ def _grids(graph: Graph) -> dict[int, _Grid]:
             levels = np.nanmax(np.abs(real_weights(node)[0]).max(1) / steps)
             by_element = np.tile(steps, node.size // len(steps))
             grids[number] = _Grid(by_element, round(levels), is_exact_in_floats(node), decisions)
+    return grids | _grids_of_products(graph)
+
+
+def _grids_of_products(graph: Graph) -> dict[int, _Grid]:
+    """Spikes that are scaled before a product, as in (Q·Kᵀ / 6)·V, are quantised terms too."""
+    products = {n: node for n, node in enumerate(graph.nodes) if isinstance(node, Product)}
+    factors = [factor for node in products.values() for factor in node.operands]
+    units, grids = units_of(graph, factors) if factors else {}, {}
+    for number, node in products.items():
+        step = (units[node.left] or 0) * (units[node.right] or 0)
+        if not is_dyadic(Fraction(step)):
+            decisions = frozenset(_decisions_reached(graph, number))
+            grids[number] = _Grid(np.full(node.size, float(step)), node.terms, False, decisions)
     return grids
 
 

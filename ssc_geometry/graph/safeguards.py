@@ -11,7 +11,7 @@ import numpy as np
 
 from ssc_geometry.graph.bounds import Bounds, node_bounds
 from ssc_geometry.graph.editing import Draft, Numbering
-from ssc_geometry.graph.nodes import Elementwise, Graph, IntegerSum, Reduce
+from ssc_geometry.graph.nodes import Elementwise, Graph, IntegerSum, Product, Reduce
 
 _EXTREMES = ("max", "min")
 # Bounds on v + (x − v) / τ grow without end, though v does not. So a straight-through surrogate is
@@ -57,6 +57,9 @@ def _largest_on_the_way(draft: Draft, number: int, bounds: Mapping[int, Bounds])
     node = draft.nodes[number]
     if isinstance(node, Reduce) and bounds[node.source].low < 0:
         return draft.add(replace(node, source=draft.apply("abs", node.source)))
+    if isinstance(node, Product) and any(bounds[factor].low < 0 for factor in node.operands):
+        left, right = (draft.apply("abs", factor) for factor in node.operands)
+        return draft.add(replace(node, left=left, right=right))
     return number
 
 

@@ -26,6 +26,7 @@ _KINDS = {
     for kind in (
         *(nodes.Graph, nodes.Boundary, nodes.Part, nodes.Input, nodes.Constant, nodes.Gather),
         *(nodes.Elementwise, nodes.Reduce, nodes.FloatSum, nodes.IntegerSum),
+        *(nodes.Product, nodes.IntegerProduct),
         *(windows.Window, windows.Sliding),
     )
 }

@@ -39,12 +39,7 @@ Units = dict[int, Fraction | None]
 
 def with_whole_sums(graph: Graph, kept: Iterable[int] = ()) -> tuple[Graph, Numbering]:
     """Nothing that decides a spike is changed, and no sum that was exact already."""
-    nodes, ranges, draft = graph.nodes, node_ranges(graph.nodes), Draft(graph)
-    exact = {
-        number: Fraction(1, 2 ** int(found.places))
-        for number, found in enumerate(ranges)
-        if found.places < math.inf and not isinstance(nodes[number], Constant)
-    }
+    nodes, exact, draft = graph.nodes, _exact_units(graph), Draft(graph)
     scores = len(nodes) - 1
     if scores in exact:
         return draft.finished(kept)
@@ -72,6 +67,20 @@ def with_whole_sums(graph: Graph, kept: Iterable[int] = ()) -> tuple[Graph, Numb
     return draft.finished(kept)
 
 
+def units_of(graph: Graph, numbers: Iterable[int]) -> Units:
+    """Of these nodes at least. One that has no unit has None."""
+    exact = _exact_units(graph)
+    return _units(graph, sorted(ancestors(graph.nodes, numbers, lambda n: n not in exact)), exact)
+
+
+def _exact_units(graph: Graph) -> dict[int, Fraction]:
+    return {
+        number: Fraction(1, 2 ** int(found.places))
+        for number, found in enumerate(node_ranges(graph.nodes))
+        if found.places < math.inf and not isinstance(graph.nodes[number], Constant)
+    }
+
+
 class _WholeUnits:
     """Adds to the draft, for a node that has a unit, one that holds the number of units."""
 
@@ -85,7 +94,7 @@ class _WholeUnits:
         """One rounding of a whole sum keeps its ties. A sum of rounded terms does not."""
         nodes = self._graph.nodes
         region = ancestors(nodes, [number], lambda n: n not in self._exact) - self._exact.keys()
-        rounded = {n for n in region if not _is_dyadic(self._units.get(n, Fraction(1)))}
+        rounded = {n for n in region if not is_dyadic(self._units.get(n, Fraction(1)))}
         return any(
             _mixes(nodes[n], nodes) and rounded & ancestors(nodes, [n], region.__contains__)
             for n in region
@@ -235,7 +244,7 @@ def _in_units(values: np.ndarray, unit: Fraction) -> np.ndarray:
     return np.rint(values.astype(np.float64) / float(unit)).astype(np.float32)
 
 
-def _is_dyadic(unit: Fraction) -> bool:
+def is_dyadic(unit: Fraction) -> bool:
     """Whether float32 holds small multiples of it exactly."""
     return unit.denominator.bit_count() == 1 and unit.numerator <= _MOST_UNITS
 

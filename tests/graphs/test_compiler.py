@@ -25,8 +25,10 @@ from ssc_geometry.graph.nodes import (
     Gather,
     Graph,
     Input,
+    IntegerProduct,
     IntegerSum,
     Part,
+    Product,
     Reduce,
 )
 from ssc_geometry.models.adapter import Adapter
@@ -56,6 +58,7 @@ def every_kind_of_kernel(horizon=12):
         return Gather(size, always, (Part(source, 1, later, np.arange(size), origins),), zero)
 
     weight, bias = (rng.normal(size=shape).astype(np.float32) for shape in ((1, 35, 37), (1, 37)))
+    row, columns = np.arange(35)[None, None] * 2, np.arange(105).reshape(1, 35, 3)
     nodes = {
         0: Input(40, always),
         1: integer_sum(0, np.add.outer(np.arange(21) * 2 - 1, range(3))[:, None] % 41 - 1, 5),
@@ -75,9 +78,15 @@ def every_kind_of_kernel(horizon=12):
         15: Reduce(32, always, 14, np.arange(64).reshape(2, 32).T, "max"),
         16: Reduce(3, always, 15, rng.integers(32, size=(3, 9)), "add"),
         17: constant(3, [[0]]),
-        18: previous(19, 3, np.arange(3), 17),
-        19: Elementwise(3, always, "add", (18, 16)),
-        20: Gather(3, always, (Part(19, 0, always, np.arange(3), np.arange(3)),), 17),
+        18: previous(25, 3, np.arange(3), 17),
+        19: IntegerProduct(3, always, 9, 9, row, columns, 1.0, 1.0, False),
+        20: IntegerProduct(3, always, 10, 9, row, columns, 2.0**36, 1.0, True),
+        21: Product(3, always, 10, 6, row, columns),
+        22: Elementwise(3, always, "add", (19, 20)),
+        23: Elementwise(3, always, "add", (22, 21)),
+        24: Elementwise(3, always, "add", (23, 16)),
+        25: Elementwise(3, always, "add", (18, 24)),
+        26: Gather(3, always, (Part(25, 0, always, np.arange(3), np.arange(3)),), 17),
     }
     boundaries = Boundary("membranes", 105 * horizon, 0), Boundary("spikes", 105 * horizon, 0)
     return Graph(tuple(nodes.values()), horizon, boundaries)
@@ -116,6 +125,7 @@ def test_the_graph_of_these_tests_has_every_kind_of_kernel():
     kernels = driver_of(every_kind_of_kernel(), TUNINGS["32"]).kernels
     kinds = {type(kernel).__name__ for kernel in kernels}
     assert kinds >= {"InputEdits", "Copies", "Neurons", "Linear", "Convolution", "OrderedSum"}
+    assert kinds >= {"UpdatedProduct", "OrderedProduct"}
     patterns = {kernel.pattern for kernel in kernels if hasattr(kernel, "pattern")}
     assert patterns == {"tiles", "side by side", "scattered"}
 

@@ -13,21 +13,18 @@ import numpy as np
 
 from ssc_geometry.graph.capture.formulas import ELEMENTWISE, scaled
 from ssc_geometry.graph.capture.names import ZERO, constant
+from ssc_geometry.graph.capture.products import product_of_activations
 from ssc_geometry.graph.capture.reductions import pool
 from ssc_geometry.graph.capture.symbols import NoExactForm, Symbol
 from ssc_geometry.graph.windows import Window
-
-_MOST_PRODUCTS = 2**22  # In a product of two activations, each of which becomes an element.
 
 
 def _batched_product(a: Symbol, b: Symbol, bias: Any = 0) -> Symbol:
     """[group, m, k] @ [group, k, n], where one side is usually a layer's weights."""
     left, right = (x.shape if len(x.shape) == 3 else (1, *x.shape) for x in (a, b))
     if a.varies and b.varies:
-        if math.prod(left) * right[2] > _MOST_PRODUCTS:
-            raise NoExactForm("on two large activations, as attention does")
-        rows = a.named(a.names.reshape(left)[..., None])
-        return (rows * b.named(b.names.reshape(right)[:, None])).reduce("add", 2)
+        factors = a.names.reshape(left), b.names.reshape(right)
+        return a.named(product_of_activations(a.context.tape, *factors))
     if b.varies:  # (a @ b)ᵀ = bᵀ @ aᵀ
         sums = _linear(b, b.names.reshape(right).mT, a.values.reshape(left).mT, 0)
         return b.named(sums.mT)

@@ -13,7 +13,7 @@ from ssc_geometry.graph.capture.names import ENTRY_SHIFT
 from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.grids import WHOLE_LIMIT
 
-_GROWING = ("add", "sub", "mul", "floor", "trunc", "sum", "reduce add", "pool add")
+_GROWING = ("add", "sub", "mul", "floor", "trunc", "sum", "reduce add", "pool add", "product")
 
 
 class Limits:

@@ -15,6 +15,7 @@ from ssc_geometry.graph.nodes import (
     Input,
     Node,
     Part,
+    Product,
     Reduce,
 )
 from ssc_geometry.graph.windows import Sliding
@@ -81,6 +82,11 @@ class Rolled:
                 return Reduce(first.size, steps, *self._windows(uses[0], index), operation)
             case ["pool", operation]:
                 return Reduce(first.size, steps, *self._windows(uses[0], first.details), operation)
+            case ["product", *sizes]:
+                groups, rows, terms, columns = map(int, sizes)
+                left, left_index = self._matrices(uses[0], (groups, rows, terms))
+                right, right_index = self._matrices(uses[1], (groups, terms, columns))
+                return Product(first.size, steps, left, right, left_index, right_index)
         arguments = tuple(self._argument(use) for use in uses)
         boundary = None if first.details is None else first.details.position
         return Elementwise(first.size, steps, first.operation, arguments, boundary)
@@ -97,6 +103,12 @@ class Rolled:
         if source is None or (isinstance(index, Sliding) and operand.whole is None):
             return self._gather(uses), index
         return source, index if isinstance(index, Sliding) else operand.pieces[0].origins[index]
+
+    def _matrices(self, uses: Uses, shape: tuple[int, ...]) -> tuple[int, np.ndarray]:
+        source, operand = self._only_source(uses), uses[0][1]
+        if source is None:
+            return self._gather(uses), np.arange(operand.size, dtype=np.int32).reshape(shape)
+        return source, operand.pieces[0].origins.reshape(shape)
 
     def _only_source(self, uses: Uses) -> int | None:
         """The node that has all of the operand, at the same step and always in the same order."""

@@ -1,18 +1,18 @@
 """Download files into the user's cache. A partial or wrong file is never left there."""
 
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pooch
 import requests
+from requests.adapters import HTTPAdapter
 from urllib3 import Retry
-from urllib3.exceptions import InvalidHeader, MaxRetryError
 
 from ssc_geometry.support.caching import cache_folder
 from ssc_geometry.support.errors import InputError
-from ssc_geometry.support.progress import SILENT, Advance, Progress, ignore
+from ssc_geometry.support.progress import SILENT, Progress
 from ssc_geometry.support.version import __version__
 
 PUBLISHERS = ("https://zenkelab.org/datasets/", "https://compneuro.net/datasets/")
@@ -27,30 +27,14 @@ DATASETS = {
         "shd_train.h5.zip": "md5:f3252aeb598ac776c1b526422d90eecb",
     },
 }
-FIRST_WAIT_SECONDS = 1.0
-LONGEST_WAIT_SECONDS = 120
+_BUSY = (408, 429, 500, 502, 503, 504)
+_LONGEST_WAIT_SECONDS = 120
 # Zenodo turns away scripts that do not say who they are.
 HEADERS = {"User-Agent": f"ssc-geometry/{__version__}"}
 
 
-class _Bar:
-    """The part of tqdm's interface that pooch uses."""
-
-    def __init__(self, title: str, progress: Progress, stack: ExitStack) -> None:
-        self._title, self._progress, self._stack = title, progress, stack
-        self._advance: Advance = ignore
-        self.total = 0
-
-    def update(self, size: int) -> None:
-        if self.total:
-            self._advance = self._stack.enter_context(self._progress.task(self._title, self.total))
-            self.total = 0
-        self._advance(size)
-
-    def reset(self) -> None:
-        self._advance = ignore
-
-    close = reset
+class _Refused(Exception):
+    """The host's last word. pooch would try again after an error of requests."""
 
 
 def fetch(
@@ -72,27 +56,15 @@ def fetch(
         return path
     pooch.get_logger().setLevel("WARNING")
     failures = dict.fromkeys(urls, "not tried")
-    for url in urls:
-        asked = 0.0
-        for attempt in range(attempts):
-            _wait(max(asked, FIRST_WAIT_SECONDS * (2**attempt - 1)), name, progress)
-            try:
-                with ExitStack() as stack:
-                    bar = _Bar(name, progress, stack)
-                    downloader = pooch.HTTPDownloader(
-                        bar, chunk_size=1 << 16, timeout=timeout, headers=HEADERS
-                    )
-                    return Path(pooch.retrieve(url, known_hash, name, folder, None, downloader))
-            except (requests.RequestException, ValueError) as error:  # ValueError: another hash.
-                cause, passing = _diagnose(error)
-                # The same wrong hash twice is the server's file, not an accident of the transfer.
-                settled = isinstance(error, ValueError) and cause == failures[url]
-                asked = _retry_after(error)
-                if asked > LONGEST_WAIT_SECONDS:
-                    cause, passing = f"{cause}, and asks for a long wait. Try again later", False
-                failures[url] = cause
-                if settled or not passing:
-                    break
+    download = partial(_download, name, progress, attempts, timeout)
+    for url in urls if attempts else ():
+        host = pooch.Pooch(folder, "", {name: known_hash}, {name: url}, attempts - 1)
+        try:
+            return Path(host.fetch(name, downloader=download))
+        except requests.RequestException:
+            failures[url] = "the transfer stopped halfway"
+        except (_Refused, ValueError) as error:  # ValueError: another hash.
+            failures[url] = str(error)
     causes = "".join(f"\n  {url}: {cause}" for url, cause in failures.items())
     check = f" ({known_hash})" if known_hash else ""
     state = "here has another hash" if path.is_file() else "is not here"
@@ -102,30 +74,30 @@ def fetch(
     )
 
 
-def _wait(seconds: float, name: str, progress: Progress) -> None:
-    if seconds > 0:
-        with progress.task(f"Waiting {seconds:.0f} s to ask for {name} again", 1) as advance:
-            time.sleep(seconds)
-            advance(1)
-
-
-def _retry_after(error: Exception) -> float:
-    """The seconds that the server asks us to wait, as a number or a date; else 0."""
-    if not isinstance(error, requests.HTTPError) or error.response is None:
-        return 0
-    try:
-        return Retry().parse_retry_after(error.response.headers.get("Retry-After", "0"))
-    except (InvalidHeader, ValueError, OverflowError):
-        return 0
-
-
-def _diagnose(error: Exception) -> tuple[str, bool]:
-    """The cause in a few words, and whether another attempt may go better."""
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        status = error.response.status_code
-        return f"the server answered {status}", status in (408, 429) or status >= 500
-    if isinstance(error, requests.ConnectionError) and isinstance(error.args[0], MaxRetryError):
-        return "no connection", False
-    if isinstance(error, ValueError):  # Another hash; or, if requests raised it, no usable URL.
-        return str(error), not isinstance(error, requests.RequestException)
-    return "the transfer stopped halfway", True
+def _download(
+    name: str, progress: Progress, attempts: int, timeout: float, url: str, path: str, _: Any
+) -> None:
+    """urllib3 asks a busy host again. pooch begins again after a broken or a wrong file."""
+    retry = Retry(
+        attempts - 1,
+        connect=0,
+        status_forcelist=_BUSY,
+        backoff_factor=1,
+        raise_on_status=False,
+        retry_after_max=_LONGEST_WAIT_SECONDS,
+    )
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=retry))
+        try:
+            response = session.get(url, headers=HEADERS, timeout=timeout, stream=True)
+        except requests.ConnectionError as error:
+            raise _Refused("no connection") from error
+        except requests.RequestException as error:
+            raise _Refused(error) from error
+        if not response.ok:
+            raise _Refused(f"the server answered {response.status_code}")
+        size = int(response.headers.get("Content-Length", 0))
+        with progress.task(name, size) as advance, Path(path).open("wb") as file:
+            for chunk in response.iter_content(1 << 16):
+                advance(file.write(chunk))

@@ -5,23 +5,16 @@ function. Neither is in the model's source, structure or state dict.
 """
 
 import dis
-import sysconfig
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from ssc_geometry.models.authors import Author, author_of_file
 from ssc_geometry.models.parts import follow_calls
 from ssc_geometry.models.state import members
-
-_NOT_THE_USERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-    "<frozen",
-)
 
 Variables = dict[str, list[Any]]
 
@@ -32,7 +25,7 @@ def functions_used(run: Callable[[], Any]) -> dict[CodeType, Variables]:
 
     def on_call(frame: FrameType) -> None:
         code = frame.f_code
-        if code not in used and not code.co_filename.startswith(_NOT_THE_USERS):
+        if code not in used and author_of_file(code.co_filename) is Author.USER:
             used[code] = dict(_outer_variables(frame))
 
     follow_calls(run, on_call)

@@ -4,7 +4,6 @@ State is whatever attribute a call changes, so hand-written layers need no libra
 """
 
 import inspect
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, is_dataclass
@@ -14,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from ssc_geometry.models.authors import Author, author_of_class, package_of
 
 # Where torch and spikingjelly keep attributes that are not in an object's own dictionary.
 _STORES = ("_parameters", "_buffers", "_memories")
@@ -106,8 +107,8 @@ def _is_helper(value: Any) -> bool:
     """An object of the user's or of a spiking library, and not one of Python's or torch's."""
     if isinstance(value, nn.Module | Tensor | type) or inspect.isroutine(value):
         return False
-    package = type(value).__module__.partition(".")[0]
-    foreign = package in sys.stdlib_module_names or package in ("torch", "numpy", "pandas")
+    package = package_of(type(value))
+    foreign = author_of_class(type(value)) is Author.PLUMBING or package in ("numpy", "pandas")
     plain = isinstance(value, SimpleNamespace) or is_dataclass(value) or package == "argparse"
     return hasattr(value, "__dict__") and (plain or not foreign)
 
@@ -259,7 +260,7 @@ class Rest:
 
 def library_of(holder: Any) -> str | None:
     """The library whose stateful neuron this is. Norse's keep no state."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(holder).__mro__}
+    packages = set(map(package_of, type(holder).__mro__))
     for package, method in _LIBRARY_RESETS.items():
         if package in packages and callable(getattr(holder, method, None)):
             return package

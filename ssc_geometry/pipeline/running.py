@@ -208,9 +208,9 @@ def _test_split(request: Request, subject: Subject, stack: ExitStack) -> Split |
 def _prepare(subject: Subject, preparation: Preparation, stack: ExitStack) -> Subject:
     """The prepared subject, in evaluation mode and with torch set up for it until `stack` ends."""
     cores = preparation.request.cores
-    with canonical_torch(subject.torch_threads(cores)):
+    with canonical_torch(cores if subject.traits.torch_gets_cores else 1):
         prepared = subject.prepare(preparation)
-    stack.enter_context(canonical_torch(prepared.torch_threads(cores)))
+    stack.enter_context(canonical_torch(cores if prepared.traits.torch_gets_cores else 1))
     stack.enter_context(prepared.adapter.evaluating())
     return prepared
 

@@ -34,7 +34,7 @@ def run_benchmark(job: Job, writer: StudyWriter) -> list[str]:
 
 def _contracts(job: Job) -> Sequence[str]:
     chosen = job.request.benchmark_contract
-    return [chosen] if chosen else job.subject.benchmark_contracts
+    return [chosen] if chosen else job.subject.traits.benchmark_contracts
 
 
 def _engine(subject: Subject, contract: str) -> Engine:
@@ -46,7 +46,7 @@ def _engine(subject: Subject, contract: str) -> Engine:
 def _validate(job: Job) -> None:
     job.split()
     for contract in _contracts(job):
-        if contract not in job.subject.benchmark_contracts:
+        if contract not in job.subject.traits.benchmark_contracts:
             raise InputError("Padded batches are defined for SpikeSCR only. Use --contract native.")
         _engine(job.subject, contract)
 
@@ -61,7 +61,7 @@ def _benchmark(
         sources: list[Source] = [split[position] for position in positions]
         inputs = [source.counts for source in sources]
         if padded:
-            scores = summed(padded_softmax(subject.spikescr(), inputs, device))
+            scores = summed(padded_softmax(subject.adapter.model, inputs, device))
         else:
             scores = np.stack([engine.open(counts).clean_scores for counts in inputs])
         columns = {

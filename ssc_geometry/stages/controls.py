@@ -61,7 +61,7 @@ def _conditions(model: SpikeSCR) -> Iterator[_Condition]:
 
 
 def run_controls(job: Job, writer: StudyWriter) -> None:
-    model, device = job.subject.spikescr(), job.subject.device
+    model, device = job.subject.adapter.model, job.subject.device
     split, population, group_size = job.split(), job.population(writer), job.request.group_size
     made: dict[str, Any] = {"split": split.name, "population": len(population)}
     made |= {"group_size": group_size, "device": device, "data_sha256": split.binding.sha256}
@@ -101,7 +101,7 @@ class _Networks:
     """The model under each layout, with fused neurons: up to five times quicker, and stateless."""
 
     def __init__(self, job: Job, sample: np.ndarray) -> None:
-        model, self._device = job.subject.spikescr(), job.subject.device
+        model, self._device = job.subject.adapter.model, job.subject.device
         fused = with_fused_neurons(model).to(self._device)
         self._by_layout: dict[Layouts | None, SpikeSCR] = {None: fused}
         for layout in _INTERVENTIONS.values():

@@ -1,18 +1,15 @@
-"""Search (§3.7): rank each source's moves by surrogate gradients, then meet the outcomes."""
+"""Search (§3.7): rank each source's moves by surrogate gradients, then read their outcomes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.engines.protocol import Differentiable, Engine
 from ssc_geometry.perturbations.neighborhoods import Moves
-from ssc_geometry.records.manifest import OWN_MODEL
 from ssc_geometry.records.schemas import POLICIES, Transition, build_table, table_of_rows
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter
@@ -24,20 +21,9 @@ from ssc_geometry.stages.stage import Job, Stage
 from ssc_geometry.support.errors import CheckError
 
 _TABLES = ("rankings", "gradients", "witnesses")
-_RIVALS = 4  # Of a user's model, which may have thousands of classes.
 _GRADIENT_CELLS = 2**24  # Large inputs get fewer rivals.
 _STORED_CELLS = 2**21
 _FEW_STEPS, _FEW_CELLS = 2**11, 2**20  # In a whole panel: ranking all of it takes about a second.
-
-
-def rival_gradients(
-    surrogate: Callable[[Tensor], Tensor], counts: np.ndarray, predicted: int, device: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """The scores [C], and the gradient [C,T,F] of each class's score minus the predicted one's."""
-    with torch.no_grad():
-        classes = surrogate(torch.tensor(counts[None], dtype=torch.float32, device=device)).shape[1]
-    leads = _leads(np.arange(classes), predicted, classes)
-    return scores_and_gradients(surrogate, device, counts, leads)
 
 
 def _leads(rivals: np.ndarray, predicted: int, classes: int) -> np.ndarray:
@@ -59,11 +45,11 @@ def run_search(job: Job, writer: StudyWriter) -> None:
     if study.has("witnesses"):
         return
     reference, engine = subject.judge(subject.device), subject.engine(subject.device)
-    is_own = study.manifest.subject_kind == OWN_MODEL
-    only_vulnerable = is_own and _is_kept_short(job, study)
+    most_rivals = subject.traits.most_rivals
+    only_vulnerable = most_rivals is not None and _is_kept_short(job, study)
     made: dict[str, Any] = {"bit_exact": False, "device": subject.device}
-    if is_own:
-        made |= {"only_vulnerable": only_vulnerable, "rivals": _RIVALS}
+    if most_rivals:
+        made |= {"only_vulnerable": only_vulnerable, "rivals": most_rivals}
     rankings, gradients, witnesses = (writer.table(name, **made) for name in _TABLES)
     chosen = study.sources.query("adverse_unique > 0") if only_vulnerable else study.sources
     clean_scores = chosen.set_index("source_index")["clean_scores"].to_dict()
@@ -75,8 +61,8 @@ def run_search(job: Job, writer: StudyWriter) -> None:
     def rank(item: tuple[Source, pa.Table]) -> tuple[pa.Table, dict[str, Any]]:
         source, clean = item[0], clean_scores[item[0].id]
         classes = np.argsort(-clean, kind="stable")
-        if is_own:
-            classes = classes[: 1 + np.clip(_GRADIENT_CELLS // source.counts.size, 1, _RIVALS)]
+        if most_rivals:
+            classes = classes[: 1 + np.clip(_GRADIENT_CELLS // source.counts.size, 1, most_rivals)]
         leads = _leads(classes[1:], classes[0], len(clean))
         if surrogate := subject.with_gradients(reference.device):
             scores, slopes = scores_and_gradients(surrogate, reference.device, source.counts, leads)
@@ -84,8 +70,8 @@ def run_search(job: Job, writer: StudyWriter) -> None:
             probe = engine.open(source.counts)
             assert isinstance(probe, Differentiable)
             scores, slopes = probe.clean_scores, probe.gradients(leads)
-        # SpikeSCR's neurons are exchanged for the purpose. A user's model is itself.
-        if not is_own and (scores != reference.open(source.counts).clean_scores).any():
+        is_copy = subject.traits.surrogate_is_copy
+        if is_copy and (scores != reference.open(source.counts).clean_scores).any():
             raise CheckError(f"Gradient mode changed the forward pass of source {source.id}.")
         return _rank(source, moves_of(*item), classes, scores, np.nan_to_num(slopes, copy=False))
 

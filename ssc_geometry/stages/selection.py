@@ -21,7 +21,7 @@ def refuse_unknown(known: Sequence[Stage], request: Request) -> None:
 
 def select(known: Sequence[Stage], job: Job) -> tuple[list[Stage], dict[str, str]]:
     """The stages to run, validated. If none was named, also why each of the others is skipped."""
-    request, unsupported = job.request, job.subject.unsupported()
+    request, unsupported = job.request, job.subject.traits.unsupported
     if request.verdict_only:
         unsupported = {s.name: _NO_CENSUS for s in known if "census" in s.needs} | dict(unsupported)
     skipped, usual = {}, [stage for stage in known if stage.option is None]

@@ -47,6 +47,6 @@ def check_fit(subject: Subject, split: Split) -> int:
     features, classes = subject.sizes(split[0].counts)
     refuse_other_count(classes, split)
     check_corpus(split.corpus, features, classes)
-    if not isinstance(subject, SpikeSCRCheckpoint):  # Whose scores are classes by construction.
+    if not subject.traits.scores_are_classes:
         refuse_unlabelled_winners(subject, classes, split)
     return classes

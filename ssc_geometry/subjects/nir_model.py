@@ -8,7 +8,6 @@ import numpy as np
 
 from ssc_geometry.data.binding import Binding
 from ssc_geometry.models.devices import local_device
-from ssc_geometry.models.fingerprint import model_sha256
 from ssc_geometry.models.nir import is_nir, load_nir
 from ssc_geometry.models.nir.options import checked_options
 from ssc_geometry.models.nir.reading import read_graph
@@ -18,6 +17,7 @@ from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.request import Request
 from ssc_geometry.request.kinds import is_path
+from ssc_geometry.subjects.fingerprint import model_sha256
 from ssc_geometry.subjects.own_model import OwnModel, recalled_readout
 from ssc_geometry.subjects.protocol import Preparation
 from ssc_geometry.support.errors import InputError

@@ -1,8 +1,8 @@
 """A user's own model as a subject: any callable, on the exact engine if it has a graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -14,7 +14,6 @@ from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.convention import READOUTS, Convention, name_of
 from ssc_geometry.models.devices import local_device
-from ssc_geometry.models.fingerprint import model_sha256, settings
 from ssc_geometry.models.spikes import default_boundaries
 from ssc_geometry.models.weights import load_weights
 from ssc_geometry.records.manifest import OWN_MODEL, Manifest
@@ -27,8 +26,9 @@ from ssc_geometry.subjects.check.runs import Cost, excerpt
 from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, gaps
 from ssc_geometry.subjects.checkpoint_key import checkpoint_key
 from ssc_geometry.subjects.exact_form import ExactForm, choose_form
+from ssc_geometry.subjects.fingerprint import model_sha256, settings
 from ssc_geometry.subjects.own_gradients import differentiable, why_no_gradients
-from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.subjects.protocol import Preparation, Traits
 from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.importing import import_named
 
@@ -50,8 +50,6 @@ class OwnModel:
     habits: tuple[Finding, ...] = ()
     sha256_with_state: str | None = None  # Release 1.0 bound its studies by this.
     examples: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # A few inputs, with their scores.
-
-    benchmark_contracts = ("native",)
 
     @classmethod
     def load(cls, request: Request) -> Self:
@@ -106,6 +104,11 @@ class OwnModel:
     @property
     def device(self) -> str:
         return str(self.adapter.device)
+
+    @property
+    def traits(self) -> Traits:
+        unsupported = _UNSUPPORTED | ({"search": self.no_gradients} if self.no_gradients else {})
+        return Traits(unsupported, torch_gets_cores=not self.exact or self.exact.dense)
 
     def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         given = self.adapter.called(frame_shape=frame_shape)
@@ -228,13 +231,6 @@ class OwnModel:
                 f"the seed {convention.draw.seed}."
             )
 
-    def unsupported(self) -> Mapping[str, str]:
-        return _UNSUPPORTED | ({"search": self.no_gradients} if self.no_gradients else {})
-
-    def torch_threads(self, cores: int) -> int:
-        """Where one batch runs at a time, torch itself gets the cores."""
-        return 1 if self.exact and not self.exact.dense else cores
-
     def census_devices(self) -> list[str]:
         return [self.device]
 
@@ -256,9 +252,6 @@ class OwnModel:
 
     def with_gradients(self, device: str) -> Callable[[Tensor], Tensor] | None:
         return None if self.exact or self.no_gradients else differentiable(self._on(device))
-
-    def spikescr(self) -> NoReturn:
-        raise InputError("Padded batches and the q/k path are defined for SpikeSCR only.")
 
     def _scores(self, counts: np.ndarray) -> np.ndarray:
         return self.adapter(self.adapter.tensor(counts[None]))[0]

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ssc_geometry.engines.protocol import Engine
 from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.networks.spikescr.model import SpikeSCR
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
@@ -45,6 +44,19 @@ class Preparation:
         return verdict
 
 
+@dataclass(frozen=True)
+class Traits:
+    """How the stages treat a subject. The defaults are for a model that nothing is known of."""
+
+    unsupported: Mapping[str, str]  # The stages that it cannot have, each with the reason.
+    benchmark_contracts: tuple[str, ...] = ("native",)
+    scores_are_classes: bool = False  # By construction, so that no input need show it.
+    # How many rivals the search takes. None: all of them, on every source, as the paper does.
+    most_rivals: int | None = 4
+    surrogate_is_copy: bool = False  # Then the search holds it to the judge's scores.
+    torch_gets_cores: bool = False  # Else several inputs run side by side, each on one thread.
+
+
 class Subject(Protocol):
     """A model under audit. It is frozen, and can be pickled for a cluster's workers."""
 
@@ -57,8 +69,8 @@ class Subject(Protocol):
         """Where it runs on this machine."""
 
     @property
-    def benchmark_contracts(self) -> Sequence[str]:
-        """Of `native` and `batch`, those that are defined for it."""
+    def traits(self) -> Traits:
+        """Some are settled only by `prepare`."""
 
     @property
     def habits(self) -> Sequence[Finding]:
@@ -78,12 +90,6 @@ class Subject(Protocol):
 
     def describe(self, manifest: Manifest) -> None:
         """Bind it in the manifest: its kind, hash, contract, boundaries and options."""
-
-    def unsupported(self) -> Mapping[str, str]:
-        """The stages that it cannot have, each with the reason."""
-
-    def torch_threads(self, cores: int) -> int:
-        """How many threads one torch operation may use."""
 
     def census_devices(self) -> list[str]:
         """The devices that a census deals its sources out to."""
@@ -105,6 +111,3 @@ class Subject(Protocol):
 
         None if it has no gradients, or if its engine's probes are `Differentiable` themselves.
         """
-
-    def spikescr(self) -> SpikeSCR:
-        """The network, for its padded batches and q/k path. Only if it supports `controls`."""

@@ -1,6 +1,5 @@
 """A SpikeSCR checkpoint as a subject: it has the exact engine, and every stage."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -24,7 +23,7 @@ from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.request import ModelFactory, Request
 from ssc_geometry.request.options import Group
 from ssc_geometry.subjects.checkpoint_key import checkpoint_key
-from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.subjects.protocol import Preparation, Traits
 from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.resources import BUNDLED_MODEL
 
@@ -44,7 +43,7 @@ class SpikeSCRCheckpoint:
     dense: bool = False
     weight_set: str | None = None  # Its name in a file of several, unless it is the usual one.
 
-    benchmark_contracts = ("native", "batch")
+    habits = ()
 
     @classmethod
     def load(cls, request: Request) -> Self:
@@ -90,8 +89,15 @@ class SpikeSCRCheckpoint:
         return Adapter(self.model)
 
     @property
-    def habits(self) -> tuple[()]:
-        return ()
+    def traits(self) -> Traits:
+        lacking = {"search": "a model with one class has no rival to move toward"}
+        return Traits(
+            unsupported=lacking if self.model.shape.classes == 1 else {},
+            benchmark_contracts=("native", "batch"),
+            scores_are_classes=True,
+            most_rivals=None,
+            surrogate_is_copy=True,
+        )
 
     def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         return self
@@ -128,24 +134,14 @@ class SpikeSCRCheckpoint:
         if self.contract == "exact" and not _has_standard_frequencies(self.model):
             manifest.notes.append(_OTHER_FREQUENCIES)
 
-    def unsupported(self) -> Mapping[str, str]:
-        if self.model.shape.classes == 1:
-            return {"search": "a model with one class has no rival to move toward"}
-        return {}
-
-    def torch_threads(self, cores: int) -> int:
-        """Its engines use the cores by running several inputs side by side."""
-        return 1
-
     def census_devices(self) -> list[str]:
         return every_device(self.device)
 
     def engine(self, device: str) -> Engine:
         if self.contract == "reference":
             return self.judge(device)
-        from ssc_geometry.networks.spikescr.exact.engine import (
-            ExactEngine,  # Importing numba takes a while.
-        )
+        # Importing numba takes a while.
+        from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
 
         return ExactEngine(self.model, device, self.dense)
 
@@ -162,9 +158,6 @@ class SpikeSCRCheckpoint:
 
     def with_gradients(self, device: str) -> SpikeSCR:
         return with_fused_neurons(self.model).to(device)
-
-    def spikescr(self) -> SpikeSCR:
-        return self.model
 
 
 def _has_standard_frequencies(model: SpikeSCR) -> bool:

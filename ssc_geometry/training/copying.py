@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ssc_geometry.models.authors import package_of
 from ssc_geometry.support.errors import InputError
 
 
@@ -92,7 +93,7 @@ class _DetachingCopies(TorchFunctionMode):
 def _enlist_snntorch_neurons(model: nn.Module) -> None:
     """`snntorch.utils.reset` knows neurons by a list that only their constructor adds to."""
     for _, module in model.named_modules():
-        of_snntorch = any(kind.__module__.startswith("snntorch") for kind in type(module).__mro__)
+        of_snntorch = "snntorch" in map(package_of, type(module).__mro__)
         enlisted = getattr(type(module), "instances", None)
         if of_snntorch and isinstance(enlisted, list) and module not in enlisted:
             enlisted.append(module)

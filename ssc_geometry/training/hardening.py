@@ -28,6 +28,7 @@ from ssc_geometry.training.learner import Learner
 from ssc_geometry.training.masks import renew_masks
 from ssc_geometry.training.provenance import provenance_of
 from ssc_geometry.training.resuming import CHECKPOINT
+from ssc_geometry.training.spikescr_learner import learner_of
 from ssc_geometry.training.treatment import Treatment
 
 
@@ -55,7 +56,7 @@ def harden(request: Request, valid: Any, treatment: Treatment, progress: Progres
         # An audit holds a noisy model to one draw of its noise. Training must not learn that one.
         adapter = replace(adapter.called(draw=None), device=device)
         tuning = FineTuning(
-            Learner(adapter, request.boundaries, verdict.batches_safely),
+            learner_of(adapter, request.boundaries, verdict.batches_safely),
             treatment,
             (training, validation),
             as_neighborhood(request.neighborhood, training.frame_shape, request.saturate),

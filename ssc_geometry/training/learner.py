@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import State
 from ssc_geometry.models.taps import recorded
-from ssc_geometry.networks.spikescr.model import SpikeSCR
 from ssc_geometry.support.errors import InputError
 from ssc_geometry.training.remedies import margins
 
@@ -29,12 +28,8 @@ class Learner:
         self, adapter: Adapter, boundaries: Sequence[str] | None, batches_safely: bool
     ) -> None:
         self.adapter, self.module = adapter, adapter.module
-        self.boundaries = boundaries or _usual_boundaries(self.module)
-        # A SpikeSCR mixes the inputs of a batch, but `training` stops that.
-        self._batches_safely = batches_safely or isinstance(self.module, SpikeSCR)
-        floats = {n: w for n, w in self.module.named_parameters() if w.is_floating_point()}
-        if isinstance(self.module, SpikeSCR):  # Its rotary frequencies are constants.
-            floats = {n: w for n, w in floats.items() if not n.endswith("rotary_emb.freqs")}
+        self.boundaries = boundaries or self._usual_boundaries()
+        self._batches_safely, floats = batches_safely, self._floats()
         # A model that is frozen as a whole was frozen for inference. A frozen part is meant.
         self.weights = {name: w for name, w in floats.items() if w.requires_grad} or floats
         if not self.weights:
@@ -44,6 +39,20 @@ class Learner:
         self.scale = 1.0  # Turns its scores into logits.
         self.mask_clearings: list[Callable[[], None]] = []  # See `masks.renew_masks`.
         self._is_training = False
+
+    def _floats(self) -> dict[str, nn.Parameter]:
+        return {n: w for n, w in self.module.named_parameters() if w.is_floating_point()}
+
+    def _usual_boundaries(self) -> list[str]:
+        return [
+            name
+            for name, part in self.module.named_modules()
+            if name and not list(part.children()) and not isinstance(part, torch.jit.ScriptModule)
+        ]
+
+    def _isolated(self) -> AbstractContextManager[None]:
+        """For a while, a batch is treated as each of its inputs would be alone."""
+        return nullcontext()
 
     def scores(self, inputs: Inputs) -> Tensor:
         """Only inputs of one horizon share a call, since padding would change their scores."""
@@ -78,7 +87,7 @@ class Learner:
         self._switch_to_training()
         self._is_training = True
         try:
-            with _isolated(self.module), torch.enable_grad():
+            with self._isolated(), torch.enable_grad():
                 yield
         finally:
             self._is_training = False
@@ -104,7 +113,7 @@ class Learner:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         self.module.eval()
-        with _isolated(self.module), torch.no_grad():
+        with self._isolated(), torch.no_grad():
             yield
 
     def slopes(self, inputs: Inputs, labels: Tensor) -> dict[str, Tensor]:
@@ -141,27 +150,4 @@ class Learner:
 
     def facts(self) -> dict[str, Any]:
         """What a loader must know beyond the weights."""
-        return {"qk_layout": self.module.layout[0]} if isinstance(self.module, SpikeSCR) else {}
-
-
-def _usual_boundaries(module: nn.Module) -> list[str]:
-    if isinstance(module, SpikeSCR):
-        return list(module.shape.boundaries.values())
-    return [
-        name
-        for name, part in module.named_modules()
-        if name and not list(part.children()) and not isinstance(part, torch.jit.ScriptModule)
-    ]
-
-
-@contextmanager
-def _isolated(module: nn.Module) -> Iterator[None]:
-    """For a while, a SpikeSCR treats a batch as it would treat each input alone."""
-    if not isinstance(module, SpikeSCR) or module.layout != ("public", "public"):
-        yield
-        return
-    module.set_layout("isolated", "isolated")
-    try:
-        yield
-    finally:
-        module.set_layout("public", "public")
+        return {}

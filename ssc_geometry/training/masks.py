@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ssc_geometry.models.authors import package_of
 from ssc_geometry.models.draws import seeded
 from ssc_geometry.models.state import Snapshot, arrays_in, holders
 from ssc_geometry.support.errors import InputError
@@ -76,7 +77,7 @@ class _Trials:
 
     def clear_what_earlier_training_left(self) -> None:
         for path, attribute in dict(_attributes(self.objects)).items():
-            package = type(attribute.holder).__module__.partition(".")[0]
+            package = package_of(type(attribute.holder))
             if path in self.state or package in _LIBRARIES or not attribute.arrays:
                 continue
             for clearing in _ways_to_clear(attribute):

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ssc_geometry.models.devices import canonical_torch
 from ssc_geometry.models.draws import seeded
-from ssc_geometry.models.fingerprint import model_sha256, settings
 from ssc_geometry.models.state import Snapshot, holders
 from ssc_geometry.perturbations.neighborhoods import is_built_in
 from ssc_geometry.request import Request
+from ssc_geometry.subjects.fingerprint import model_sha256, settings
 from ssc_geometry.training.fine_tuning import Batch, FineTuning
 from ssc_geometry.training.learner import Learner
 from ssc_geometry.training.resuming import MODEL_SETTINGS, RESPONSES

@@ -76,7 +76,7 @@ def _differences(began: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     for name in (name for name in changed if name != "model_sha256"):
         yield f"{name} was {before.get(name)}, and is now {after[name]}"
     before, after = began.get(MODEL_SETTINGS, {}), now.get(MODEL_SETTINGS, {})
-    if parts := [name for name in after | before if before.get(name) != after.get(name)]:
+    if parts := [name for name in after if before.get(name, after[name]) != after[name]]:
         yield f"the model differs in {', '.join(parts[:3])}"
     if "model_sha256" in changed:
         yield "the model differs in its name, source, layers or weights"

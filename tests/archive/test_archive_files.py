@@ -12,7 +12,7 @@ from made_up_studies import make_study, source
 from synthetic_archive import renew_checksums, write_archive
 
 from ssc_geometry.cli import main
-from ssc_geometry.data import downloads, unpack
+from ssc_geometry.data import unpack
 from ssc_geometry.paper.archive import download_archive, export_archive, import_archive, published
 from ssc_geometry.perturbations import neighborhoods
 from ssc_geometry.records.verify import verify_study
@@ -177,7 +177,7 @@ def zenodo(original, tmp_path, monkeypatch):
     listed["checksum"] = f"md5:{hashlib.md5(content).hexdigest()}"
     pins = replace(published.pins(), record_url=f"{base}/record")
     monkeypatch.setattr(published, "pins", lambda: pins)
-    monkeypatch.setattr(downloads, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     monkeypatch.setenv("SSC_GEOMETRY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -44,7 +44,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(downloads, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     monkeypatch.setitem(downloads.DATASETS["ssc"], NAME, HASH)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.asked, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
@@ -79,7 +79,7 @@ def test_a_stalled_transfer_is_retried(server, tmp_path):
         (429, 4, "answered 429"),
         (503, 4, "answered 503"),
         ("half", 4, "stopped halfway"),
-        ("wrong", 2, hashlib.md5(BODY[::-1]).hexdigest()),
+        ("wrong", 4, hashlib.md5(BODY[::-1]).hexdigest()),
     ],
 )
 def test_a_lasting_failure_leaves_nothing(server, tmp_path, mishap, requests, cause):
@@ -94,20 +94,13 @@ def test_the_client_names_itself(server, tmp_path):
     assert server.agent == f"ssc-geometry/{__version__}"
 
 
-@pytest.mark.parametrize(("header", "seconds"), [("40", 40), ("date", 60), ("soon", 0), ("-5", 0)])
+@pytest.mark.parametrize(("header", "seconds"), [("40", 40), ("date", 60), ("3600", 120)])
 def test_retry_after_is_honoured(server, tmp_path, monkeypatch, header, seconds):
     slept = []
     monkeypatch.setattr(time, "sleep", slept.append)
     server.retry_after = formatdate(time.time() + 60, usegmt=True) if header == "date" else header
     assert fetch(server, tmp_path, [429, "right"]).read_bytes() == BODY
     assert sum(slept) == pytest.approx(seconds, rel=0.3)
-
-
-def test_a_host_that_asks_for_a_long_wait_is_left_alone(server, tmp_path):
-    server.retry_after = "3600"
-    with pytest.raises(InputError, match="503, and asks for a long wait"):
-        fetch(server, tmp_path, [503, 503], hosts="ab")
-    assert server.asked == [f"/a/{NAME}", f"/b/{NAME}"]
 
 
 def test_the_second_host_stands_in(server, tmp_path):

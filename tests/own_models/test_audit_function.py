@@ -103,7 +103,7 @@ def test_a_resume_refuses_another_model(audit):
     shift, text = torch.zeros(3), "0"
 
     def model(x):
-        return early_or_late(x) + shift + float(text)
+        return early_or_late(x) + shift + torch.tensor(float(text))
 
     assert audit(model).candidates.equals(audit(model).candidates)
     text = "1"  # No setting shows this.

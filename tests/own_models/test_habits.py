@@ -237,11 +237,23 @@ def test_a_resume_minds_settings_but_not_leftover_state(audit):
     assert network.v is None
     network(torch.ones(5, 2, 4) / 4)
     assert audit(network, readout=lambda steps: steps.sum(1)).candidates.equals(first.candidates)
-    with pytest.raises(InputError, match="differs in the readout"):
+    with pytest.raises(InputError, match="differs in its operations"):
         audit(network, readout=lambda steps: steps.amax(1))
     network.threshold = 1.000001  # Too little to change a score.
     with pytest.raises(InputError, match="differs in the attribute threshold"):
         audit(network, readout=lambda steps: steps.sum(1))
+
+
+def test_a_resume_minds_a_flag_that_changes_no_score(audit):
+    network, flags = Loops(), {"bounded": False}
+
+    def model(x):
+        return network(x.clamp(max=50) if flags["bounded"] else x)
+
+    audit(model)
+    flags["bounded"] = True
+    with pytest.raises(InputError, match="differs in its operations"):
+        audit(model)
 
 
 def test_state_in_a_closure_is_named_and_then_reset(audit):

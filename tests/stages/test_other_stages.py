@@ -17,8 +17,8 @@ from ssc_geometry.records.study import Study, matrix
 from ssc_geometry.records.writer import write_study
 from ssc_geometry.request import Request
 from ssc_geometry.stages.compact import reproduction
+from ssc_geometry.stages.model_gradients import scores_and_gradients
 from ssc_geometry.stages.replay import run_replay
-from ssc_geometry.stages.search import rival_gradients
 from ssc_geometry.subjects.kinds import load_subject
 from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.progress import SILENT
@@ -32,6 +32,10 @@ def study(tiny_audit, tmp_path):
 @pytest.fixture
 def surrogate():
     return load_subject(Request(FIXTURES / "tiny.pt")).with_gradients("cpu")
+
+
+def rival_gradients(surrogate, counts, predicted):
+    return scores_and_gradients(surrogate, "cpu", counts, np.eye(35) - np.eye(35)[predicted])
 
 
 def scores_under(study, condition):
@@ -78,7 +82,7 @@ def test_gradients_equal_spikingjellys_singleton_passes(tiny, surrogate, tiny_in
     counts, model = tiny_inputs[0][:8], copy.deepcopy(tiny)
     for module in model.modules():
         module.training = isinstance(module, LIF)
-    _, gradients = rival_gradients(surrogate, counts, 5, "cpu")
+    _, gradients = rival_gradients(surrogate, counts, 5)
     for rival in set(range(35)) - {5}:
         x = torch.tensor(counts[None], dtype=torch.float32, requires_grad=True)
         scores = model(x)[0]
@@ -92,7 +96,7 @@ def test_rankings_and_witnesses(tiny_audit, surrogate, tiny_inputs, tiny_expecte
         recorded, tiny_expected["runner_up_gradient_source0"].reshape(-1, 140), atol=1e-4
     )
     moves, predicted = ADJACENT.moves(tiny_inputs[0]), tiny_expected["clean_scores"][0].argmax()
-    scores, g = rival_gradients(surrogate, tiny_inputs[0], predicted, "cpu")
+    scores, g = rival_gradients(surrogate, tiny_inputs[0], predicted)
     gains = np.delete(
         g[:, moves.to_bin, moves.feature] - g[:, moves.from_bin, moves.feature], predicted, 0
     )

@@ -17,7 +17,6 @@ from ssc_geometry.records.schemas import TRACE_METRICS
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.kinds import load_subject
 from ssc_geometry.subjects.protocol import Preparation
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.progress import SILENT
 from ssc_geometry.support.threads import map_threads
 
@@ -81,12 +80,11 @@ def test_a_subject_describes_what_its_engine_does(subject, counts):
     assert len(manifest.checkpoint.sha256) == 64
     assert subject.sizes(counts) == (140, 35)
     assert subject.census_devices() == ["cpu"]
-    assert 1 <= subject.torch_threads(3) <= 3
     assert engine.name in [replaying.name for replaying in subject.replay_engines()]
 
 
 def test_a_subject_can_do_what_it_supports(subject, counts):
-    unsupported = subject.unsupported()
+    unsupported = subject.traits.unsupported
     assert set(unsupported) <= {stage.name for stage in running.STAGES}
     assert all(unsupported.values())
     if "search" not in unsupported and subject.with_gradients("cpu") is None:
@@ -98,11 +96,9 @@ def test_a_subject_can_do_what_it_supports(subject, counts):
         assert np.array_equal(scores.detach(), scores_alone(subject, [counts]))
         assert torch.autograd.grad(scores[0, 0], x)[0].any()
     if "controls" in unsupported:
-        assert "batch" not in subject.benchmark_contracts
-        with pytest.raises(InputError, match="SpikeSCR only"):
-            subject.spikescr()
+        assert "batch" not in subject.traits.benchmark_contracts
     else:
-        assert subject.spikescr().shape.classes == 35
+        assert subject.adapter.model.shape.classes == 35
 
 
 def test_a_subject_travels_to_a_worker(subject, counts):

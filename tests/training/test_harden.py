@@ -20,6 +20,7 @@ from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
 from ssc_geometry.training.fine_tuning import FineTuning
 from ssc_geometry.training.learner import Learner
 from ssc_geometry.training.methods import METHODS
+from ssc_geometry.training.spikescr_learner import learner_of
 
 TRAIN = list(zip(*toy_task.sweeps(16, seed=0), strict=True))
 VALID = list(zip(*toy_task.sweeps(6, seed=1), strict=True))
@@ -306,6 +307,6 @@ def test_the_command_turns_a_spikescr_checkpoint_into_another(cli, tiny, tmp_pat
 def test_a_spikescr_trains_on_the_function_that_is_audited(tiny, tiny_inputs):
     inputs = [counts[:8].astype(np.float32) for counts in tiny_inputs]
     alone = torch.cat([tiny(torch.from_numpy(counts)[None]) for counts in inputs])
-    learner = Learner(Adapter(copy.deepcopy(tiny)), (), False)
+    learner = learner_of(Adapter(copy.deepcopy(tiny)), (), False)
     with learner.training():
         torch.testing.assert_close(learner.scores(inputs), alone)

@@ -8,7 +8,6 @@ there is no graph, and lets the run finish.
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -29,8 +28,7 @@ from ssc_geometry.graph.capture.symbols import Context, NoExactForm
 from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.nodes import CaptureError
 from ssc_geometry.models import draws
-
-_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parent), draws.__file__)
+from ssc_geometry.models.authors import Author, author_of_file
 
 
 class Recorder(TorchDispatchMode):
@@ -134,7 +132,7 @@ class Recorder(TorchDispatchMode):
     def _frames(self) -> Iterator[FrameType]:
         frame: FrameType | None = sys._getframe()
         while frame is not None and frame is not self._outermost:
-            if not _is_plumbing(frame.f_code.co_filename):
+            if author_of_file(frame.f_code.co_filename) is not Author.PLUMBING:
                 yield frame
             frame = frame.f_back
 
@@ -143,8 +141,3 @@ class Recorder(TorchDispatchMode):
         if frame is None:
             return "in one of torch's own modules"
         return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
-
-
-@cache
-def _is_plumbing(filename: str) -> bool:
-    return filename.startswith(_NOT_THE_MODEL) or filename.endswith("contextlib.py")

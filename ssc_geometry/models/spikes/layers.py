@@ -26,7 +26,6 @@ class Decisions:
 @dataclass(frozen=True)
 class Layer:
     name: str
-    is_module: bool
     shape: tuple[int, ...]  # Of its neurons.
     spikes: np.ndarray  # [step, neuron]. One row, if it decides once for the whole input.
     decisions: list[Decisions]
@@ -53,7 +52,7 @@ def spiking_layers(adapter: Adapter, counts: np.ndarray) -> list[Layer]:
                 which = f"layer {number}" if len(parts[line]) > 1 else ""
                 name = ", ".join(filter(None, [line.module, line.place, which])) or "the model"
                 made = _decisions(line, calls)
-                found.append((calls[0].rank, Layer(name, False, made.shape, made.results, [made])))
+                found.append((calls[0].rank, Layer(name, made.shape, made.results, [made])))
     return _with_unique_names([layer for _, layer in sorted(found, key=lambda pair: pair[0])])
 
 
@@ -95,7 +94,7 @@ def _module_as_layer(run: Recorder, lines: list[Line]) -> Layer:
     first, name = decisions[0], lines[0].module
     alike = [made for made in decisions if made.results.shape == first.results.shape]
     spikes = _as_put_out(run.values[name], first)
-    return Layer(name, True, spikes.shape[1:], spikes.reshape(len(spikes), -1), alike)
+    return Layer(name, spikes.shape[1:], spikes.reshape(len(spikes), -1), alike)
 
 
 def _as_put_out(outputs: list[tuple[np.ndarray, TimeAxis | None]], made: Decisions) -> np.ndarray:

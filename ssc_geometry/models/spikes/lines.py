@@ -17,9 +17,8 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.authors import Author, author_of_file
 from ssc_geometry.models.spikes.flow import CONSTANT, Origin
-
-_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 
 
 @dataclass(eq=False)
@@ -95,7 +94,7 @@ class LineWatcher(TorchDispatchMode):
         module, outermost = self._running[-1]
         site, frame = [], sys._getframe(1)
         while frame is not outermost and frame.f_back:
-            if not frame.f_code.co_filename.startswith(_NOT_THE_MODEL):
+            if author_of_file(frame.f_code.co_filename) is not Author.PLUMBING:
                 site.append((frame.f_code.co_filename, frame.f_lineno))
             frame = frame.f_back
         shape = tuple(length for length in result.shape if length != 1)

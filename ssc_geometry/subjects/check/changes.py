@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ssc_geometry.graph.trace import Trace, record
 from ssc_geometry.models.adapter import Adapter, ModelError
+from ssc_geometry.models.authors import Author, author_of_class
 from ssc_geometry.models.state import Absent, Rest, Slot, Snapshot, arrays_in, fresh, slots
 from ssc_geometry.subjects.check.runs import trial
 
@@ -94,7 +95,7 @@ def leftovers(adapter: Adapter, probe: np.ndarray) -> set[str]:
 
 def _is_set_for_training(slot: Slot) -> bool:
     """By a method that asks for the mode, or that draws at random and is not the constructor's."""
-    kinds = [kind for kind in type(slot.holder).__mro__ if not kind.__module__.startswith("torch.")]
+    kinds = [k for k in type(slot.holder).__mro__ if author_of_class(k) is not Author.PLUMBING]
     methods = [f for kind in kinds for f in vars(kind).values() if inspect.isfunction(f)]
     codes = [inspect.unwrap(method).__code__ for method in methods]
     building = {name for code in codes if code.co_name == "__init__" for name in code.co_names}

@@ -19,10 +19,6 @@ from ssc_geometry.networks.spikescr.exact.kernels.stem import fire_stem, run_cle
 from ssc_geometry.networks.spikescr.exact.weights import MLP, Affine, Attention, Local, Network
 from ssc_geometry.perturbations.neighborhoods import Moves
 
-# glibc hands freed memory back to the system until it has seen a block this large freed. A batch's
-# arrays would then be paged in afresh for each layer, which takes a tenth of the time.
-np.empty(30 * 2**20, np.uint8)
-
 
 class Sparse:
     """An `Arithmetic` on arrays that are padded to whole words. Inside a part, spikes are bits."""
@@ -30,6 +26,9 @@ class Sparse:
     batch = 63  # Odd, so that a spike has a majority. Its votes must fit in an int8.
 
     def __init__(self, network: Network, counts: np.ndarray) -> None:
+        # glibc hands freed memory back until it has seen a block this large freed. Each layer's
+        # arrays would be paged in afresh, which takes a tenth of the time. It is never touched.
+        np.empty(30 * 2**20, np.uint8)
         self.network = network
         self._stem = packing.stem_weights(network.stem)
         self._clean = run_clean(self._stem, counts.astype(np.int64, "C"))

@@ -2,25 +2,28 @@
 
 import hashlib
 import inspect
+import platform
 import re
 import sys
-import sysconfig
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from types import CodeType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ssc_geometry.graph.trace import Trace, record
 from ssc_geometry.models.adapter import Adapter, ModelError
+from ssc_geometry.models.authors import Author, author_of_class, package_of
 from ssc_geometry.models.checkpoint import state_sha256
+from ssc_geometry.models.draws import seeded
 from ssc_geometry.models.outside import functions_used
 from ssc_geometry.models.state import members, slots
-
-# Bytecode differs between versions of Python, so its entries carry the version in their names.
-_PYTHON = f"(as compiled by {sys.implementation.cache_tag})"
+from ssc_geometry.subjects.check.runs import PROBE_STEPS
+from ssc_geometry.support.version import __version__
 
 
 def model_sha256(adapter: Adapter, leave_out: frozenset[str] = frozenset()) -> str:
@@ -38,30 +41,56 @@ def model_sha256(adapter: Adapter, leave_out: frozenset[str] = frozenset()) -> s
 
 def settings(adapter: Adapter, counts: np.ndarray) -> dict[str, str]:
     """A short hash of each attribute and outer variable that no call changes, and of the code."""
-    found: dict[str, Any] = {}
+    # Not a library's code: it may be upgraded, and the study still be replayed.
+    kinds = dict.fromkeys(map(type, adapter.holders.values()))
+    found: dict[str, Any] = {
+        f"the code of {kind.__qualname__}": _source(kind)
+        for kind in kinds
+        if author_of_class(kind) is Author.USER
+    }
     for path, holder in adapter.holders.items():
-        if _is_users(type(holder)) and f"the code of {type(holder).__qualname__}" not in found:
-            found[f"the code of {type(holder).__qualname__}"] = _source(type(holder))
         for slot in slots(path, holder):
-            value = slot.get()
-            if slot.path in adapter.state_paths or slot.store == "_memories":
-                continue
-            if inspect.isfunction(value):
-                found[f"the function {slot.path} {_PYTHON}"] = _function(value)
-            else:
-                found[f"the attribute {slot.path}"] = _plain(value)
-    if callable(adapter.convention.readout):
-        found[f"the readout {_PYTHON}"] = _function(adapter.convention.readout)
+            if slot.path not in adapter.state_paths and slot.store != "_memories":
+                found[f"the attribute {slot.path}"] = _plain(slot.get())
     if isinstance(adapter.model, partial):
         found["the arguments bound to it"] = _plain([adapter.model.args, adapter.model.keywords])
-    found |= _steady_outside(adapter, counts)
+    found |= _steady_outside(adapter, counts) | _operations(adapter, counts)
     return {name: _digest(repr(value).encode()) for name, value in found.items()}
+
+
+def _operations(adapter: Adapter, counts: np.ndarray) -> dict[str, Any]:
+    """What the model does to its input, however its code says it.
+
+    Other software may do the same by other operations, so the entry's name says where it holds.
+    """
+    counts = counts[:PROBE_STEPS] if adapter.convention.any_length else counts
+    with seeded(0), suppress(ModelError):
+        trace = record(adapter.forward, adapter.tensor(counts[None]))
+        if trace.is_whole:
+            packages = {package_of(k) for h in adapter.holders.values() for k in type(h).__mro__}
+            modules = [sys.modules.get(name) for name in sorted(packages | {"torch"})]
+            versions = [module.__version__ for module in modules if hasattr(module, "__version__")]
+            where = [__version__, *map(str, versions), platform.machine(), trace.input.device.type]
+            name = f"its operations on {len(counts)} steps ({', '.join(where)})"
+            return {name: list(_from_scores_to_input(trace))}
+    return {}
+
+
+def _from_scores_to_input(trace: Trace) -> Iterator[tuple[str, list[Any]]]:
+    """`Trace.digest` would also take in logs, and the reset of what an earlier use has left."""
+    needed = {place.memory[0] for place in trace.outputs if place} & trace.varying
+    for operation in reversed(trace.operations):
+        if any(place.memory[0] in needed for place in operation.results):
+            needed |= {place.memory[0] for place in operation.reads} & trace.varying
+            # A membrane at rest may be the number 0 in one run, and a tensor in another.
+            numbers = [x for x in operation.arguments.values() if isinstance(x, int | float) and x]
+            yield str(operation.func), numbers
 
 
 def _steady_outside(adapter: Adapter, counts: np.ndarray) -> dict[str, Any]:
     """What differs after another input is state, a counter or a log."""
-    runs = [_outside(adapter, x) for x in (counts, np.ones_like(counts), counts)]
-    return {name: value for name, value in runs[1].items() if runs[2].get(name) == value}
+    runs = [_outside(adapter, x) for x in (np.ones_like(counts), counts)]
+    return {name: value for name, value in runs[0].items() if runs[1].get(name) == value}
 
 
 def _outside(adapter: Adapter, counts: np.ndarray) -> dict[str, list[str]]:
@@ -71,11 +100,11 @@ def _outside(adapter: Adapter, counts: np.ndarray) -> dict[str, list[str]]:
 
     found: dict[str, list[str]] = {}  # Several functions may have one name, as lambdas do.
     for code, variables in functions_used(run).items():
-        described = {f"the function {code.co_qualname} {_PYTHON}": _bytecode(code)}
+        if code.co_name.isidentifier():  # A lambda's source is the whole statement around it.
+            found.setdefault(f"the code of {code.co_qualname}", []).append(_source(code))
         for name, value in variables.items():
-            described[f"the variable {name} that {code.co_qualname} reads"] = _plain(value)
-        for name, value in described.items():
-            found.setdefault(name, []).append(repr(value))
+            entry = f"the variable {name} that {code.co_qualname} reads"
+            found.setdefault(entry, []).append(repr(_plain(value)))
     return found
 
 
@@ -87,12 +116,6 @@ def _source(code: Any) -> str:
     with suppress(OSError, TypeError):  # Built-in, or typed into a prompt.
         return inspect.getsource(code)
     return ""
-
-
-def _is_users(kind: type) -> bool:
-    """An installed library's version is recorded with the runtime, and may differ on a replay."""
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    return not file.startswith(sysconfig.get_path("purelib"))
 
 
 def _plain(value: Any) -> list[Any]:
@@ -112,29 +135,3 @@ def _plain(value: Any) -> list[Any]:
         else:
             described.append(member if isinstance(member, str) else type(member).__name__)
     return described
-
-
-def _function(function: Any) -> Any:
-    """Its code, with the numbers and text that it takes from outside."""
-    if isinstance(function, partial):
-        return _function(function.func), _plain([function.args, function.keywords])
-    if not inspect.isfunction(function):
-        return getattr(function, "__name__", type(function).__name__)
-    outside = inspect.getclosurevars(function)
-    taken = [*outside.nonlocals.values(), *outside.globals.values()]
-    constants = [value for value in taken if isinstance(value, int | float | str | Tensor)]
-    defaults = [function.__defaults__, function.__kwdefaults__]
-    return _bytecode(function.__code__), _plain([constants, defaults])
-
-
-def _bytecode(code: CodeType) -> Any:
-    constants = [
-        _bytecode(c) if isinstance(c, CodeType) else sorted(map(repr, c)) if _is_set(c) else c
-        for c in code.co_consts
-    ]
-    return code.co_code, code.co_names, constants
-
-
-def _is_set(constant: Any) -> bool:
-    """A set's order differs from process to process."""
-    return isinstance(constant, frozenset)

@@ -38,8 +38,8 @@ PARTS = (
         "code",
         (
             *(f"{folder}/**/*" for folder in ("ssc_geometry", "tests", "benchmarks", "examples")),
-            *("docker/*", "requirements/*", ".ci/*", ".dockerignore", ".gitattributes"),
-            *("Dockerfile", "Makefile", "pyproject.toml"),
+            "docker/*", "requirements/*", ".ci/*", ".dockerignore", ".gitattributes",
+            "Dockerfile", "Makefile", "pyproject.toml",
         ),
         "MIT",
         "The program, its tests and its images.",
@@ -50,7 +50,7 @@ PARTS = (
         "MIT",
         "The manual, the licence and citation data.",
     ),
-)
+)  # fmt: skip
 _GENERATED = ("records/*/report.html", "records/*/report/**/*")
 
 

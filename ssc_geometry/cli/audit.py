@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ssc_geometry.cli import answers, arguments, census, options
+from ssc_geometry.cli import answers, arguments, options
 from ssc_geometry.data.splits import Split
 from ssc_geometry.paper.archive import import_archive
 from ssc_geometry.pipeline import running
@@ -24,7 +24,7 @@ from ssc_geometry.support.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    census.configure(parser)
+    options.add_census(parser)
     options.add_groups(parser, Group.STAGES)
     parser.add_argument(
         "--archive",

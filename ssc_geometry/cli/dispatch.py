@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.version import __version__
 
-# Each is a module of this package with `configure(parser)` and `run(arguments, terminal)`. Only
+# Each has a module in this package with `configure(parser)` and `run(arguments, terminal)`. Only
 # the one that is asked for is imported, so a command never needs another's libraries.
 COMMANDS = {
     "audit": "run every stage that the inputs allow, then the report",
@@ -37,6 +37,8 @@ COMMANDS = {
     "remedies": "compare the methods of harden on a small network",
     "data": "download SSC or SHD",
 }
+
+_ONE_STAGE = ("census", "benchmark", "explain", "search", "attack", "jitter", "controls")
 
 _EXTRAS = {"torch": "model", "spikingjelly": "audit", "numba": "model", "soundfile": "audio"}
 _EXTRAS |= {"dask": "cluster", "distributed": "cluster", "cloudpickle": "cluster"}
@@ -77,14 +79,18 @@ def _dispatch(argv: list[str]) -> None:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if argv[:1] == [name]:
-            module = importlib.import_module(f"{__package__}.{name}")
-            module.configure(command)
-            command.set_defaults(run=module.run, command=name)
+            configure(command, name)
     arguments = parser.parse_args(argv)
     terminal = Terminal(quiet=getattr(arguments, "quiet", False))
     # A user's model may print too, and nothing may come between a program and its JSON.
     with redirect_stdout(sys.stderr if getattr(arguments, "json", False) else sys.stdout):
         arguments.run(arguments, terminal)
+
+
+def configure(parser: argparse.ArgumentParser, name: str) -> None:
+    module = importlib.import_module(f"{__package__}.{'one_stage' if name in _ONE_STAGE else name}")
+    parser.set_defaults(run=module.run, command=name)
+    module.configure(parser)
 
 
 def _fail(code: int, message: str) -> int:

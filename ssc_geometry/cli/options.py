@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ssc_geometry.cli import arguments
+from ssc_geometry.cli import answers, arguments
 from ssc_geometry.models.nir import is_nir
 from ssc_geometry.request import ModelFactory, Request
 from ssc_geometry.request.options import MODEL_GROUPS, Group, Option
@@ -78,13 +78,11 @@ def add_study(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def add_whole_split(parser: argparse.ArgumentParser) -> None:
-    """For a stage that, on its own, takes every input and has no panel."""
-    add_study(parser, "a new one")
+def add_census(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_out(parser)
-    add_option(parser, "population", default="all")
-    add_option(parser, "group_size", default=256)
+    add_groups(parser, Group.PANEL, Group.CENSUS, Group.TERMINAL)
+    answers.add_flags(parser)
 
 
 def request_of(parsed: argparse.Namespace, **fixed: Any) -> Request:

@@ -18,9 +18,7 @@ from ssc_geometry.data.spool import Spool
 from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.progress import SILENT, Progress
 
-UNLABELLED = (
-    object()
-)  # As `labels`: none are needed, and any that the inputs bring are passed over.
+UNLABELLED = object()  # As `labels`: none are needed, and those of the inputs are passed over.
 _READ_TWICE = 16  # So many inputs are read again, to see whether the dataset varies.
 _MANY_INPUTS = 200  # From here on, reading shows its progress.
 

@@ -30,11 +30,8 @@ class EventFile:
         for name in ("spikes/times", "spikes/units", "labels"):
             if not isinstance(file.get(name), h5py.Dataset) or file[name].ndim == 0:
                 raise InputError(f"{path} lacks the dataset {name}, so it is not in SSC's layout.")
-        self._times, self._units, labels = (
-            file["spikes/times"],
-            file["spikes/units"],
-            file["labels"],
-        )
+        self._times, self._units = file["spikes/times"], file["spikes/units"]
+        labels = file["labels"]
         if not len(self._times) == len(self._units) == len(labels):
             raise InputError(
                 f"{path} has {len(self._times)} rows of times, {len(self._units)} of units "

@@ -24,8 +24,8 @@ def draw_panel(labels: np.ndarray, size: int, seed: int = PAPER_SEED) -> list[in
     return rng.permutation(np.concatenate(drawn)).tolist()
 
 
-def fill_panel(panel: list[int], available: int, size: int, seed: int = PAPER_SEED) -> list[int]:
+def fill_panel(panel: list[int], available: int, size: int) -> list[int]:
     """Up to `size` indices, ascending: the panel first, then a seeded draw of the others."""
-    shuffled = np.random.default_rng(seed).permutation(available)
+    shuffled = np.random.default_rng(PAPER_SEED).permutation(available)
     panel_first = shuffled[np.argsort(~np.isin(shuffled, panel), kind="stable")]
     return sorted(panel_first[:size].tolist())

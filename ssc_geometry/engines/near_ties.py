@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from ssc_geometry.models.draws import DispatchMode
 
 _LAST_PLACE = 2.0**-24  # What one float32 operation can round away, as a share of its result.
 _ROUNDINGS_BESIDE_STEPS, _MOST_ROUNDINGS = 16, 128
@@ -47,14 +48,10 @@ class NearTies:
         return min(watch.highest.get(classes, 0.0), _LARGEST_LOGIT)
 
 
-class _SoftmaxWatch(TorchDispatchMode):
+class _SoftmaxWatch(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.highest: dict[int, float] = {}  # Of the last softmax over so many elements.
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch imports its compiler, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.overloadpacket.__name__ in _NORMALISING and args[0].ndim and args[0].numel():

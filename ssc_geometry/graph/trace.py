@@ -17,12 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ssc_geometry.graph.capture.exits import ExitWatch
 from ssc_geometry.graph.capture.lowering import IGNORING_VALUES
-from ssc_geometry.graph.capture.shadows import ByStorage
-from ssc_geometry.models.draws import COMPOSITE, is_composite
+from ssc_geometry.models.by_memory import ByMemory
+from ssc_geometry.models.draws import COMPOSITE, DispatchMode, is_composite
 from ssc_geometry.models.state import arrays_in
 from ssc_geometry.support.errors import InputError
 
@@ -67,7 +66,7 @@ class Trace:
     exits: list[str] = field(default_factory=list)  # The ways by which their values left torch.
     drawn: list[Tensor] = field(default_factory=list)
     peak_bytes: int = 0
-    numbers: ByStorage[int] = field(default_factory=ByStorage)
+    numbers: ByMemory[int | None] = field(default_factory=lambda: ByMemory(None))
 
     @property
     def is_whole(self) -> bool:
@@ -134,7 +133,7 @@ def _kind(func: Any) -> _Kind:
     )
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(DispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, earlier: Trace | None) -> None:
@@ -143,10 +142,6 @@ class _Tracer(TorchDispatchMode):
         self._storages, self._live_bytes = 0, 0
         self._by_chance: set[int] = set()
         self._unhashed: set[int] = set()  # Storages from outside, whose values nothing has read.
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch imports its compiler, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kind, kwargs = _kind(func), kwargs or {}
@@ -171,10 +166,10 @@ class _Tracer(TorchDispatchMode):
             return result
 
     def place(self, tensor: Tensor, is_new: bool = True) -> Place:
-        number = self.trace.numbers.get(tensor)
+        number = self.trace.numbers[tensor]
         if number is None:
             number, self._storages = self._storages, self._storages + 1
-            self.trace.numbers.set(tensor, number)
+            self.trace.numbers[tensor] = number
             if is_new:
                 self._allocate(tensor.untyped_storage())
             else:
@@ -239,7 +234,7 @@ class _Tracer(TorchDispatchMode):
 
     def _take_in(self, tensor: Tensor, number: int) -> None:
         self._unhashed.add(number)
-        before = self._earlier.numbers.get(tensor) if self._earlier else None
+        before = self._earlier.numbers[tensor] if self._earlier else None
         if self._earlier and before is not None and before in self._earlier.varying:
             size = tensor.element_size()
             self.trace.inherited[number, size] = before, size
@@ -254,7 +249,7 @@ class _Tracer(TorchDispatchMode):
         self._live_bytes -= size
 
     def _varies(self, tensor: Tensor) -> bool:
-        return self.trace.numbers.get(tensor) in self.trace.varying
+        return self.trace.numbers[tensor] in self.trace.varying
 
     def _is_constant_zero(self, factor: Any) -> bool:
         if not isinstance(factor, Tensor):

@@ -11,9 +11,7 @@ from torch import Tensor, nn
 
 from ssc_geometry.models.torch_files import read_torch_file, state_dicts, whole_model_error
 from ssc_geometry.models.weight_sets import USUAL_PLACES
-from ssc_geometry.models.weights import (
-    check_sound,
-)
+from ssc_geometry.models.weights import check_sound
 from ssc_geometry.support.files import atomic
 
 CHECKPOINT_FORMAT = 1

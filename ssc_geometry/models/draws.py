@@ -47,7 +47,15 @@ def other_streams() -> int:
     return hash((random.getstate(), np.asarray(keys).tobytes(), *position))
 
 
-class _Drawing(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):
+    """The base of all that watches or changes the operations of a run."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or torch imports its compiler, which takes seconds.
+
+
+class _Drawing(DispatchMode):
     """The tensors of `given` take the places of torch's random ones, in order."""
 
     supports_higher_order_operators = True  # Such as `torch.cond`. They have no tags.
@@ -55,10 +63,6 @@ class _Drawing(TorchDispatchMode):
     def __init__(self, given: Sequence[Tensor] = ()) -> None:
         super().__init__()
         self._given = iter(given)
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch imports its compiler, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from matplotlib.axes import Axes
 from PIL.Image import Image
 from rich import box
 from rich.console import Console
@@ -14,9 +14,6 @@ from rich.text import Text
 from ssc_geometry.records.manifest import OWN_MODEL
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.tables import Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLORS = {
@@ -44,7 +41,7 @@ class Figure:
 
     name: str
     caption: str
-    panels: list[Callable[["Axes"], None]]
+    panels: list[Callable[[Axes], None]]
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,14 @@
 """The panels of the figures. Colour is never the only cue: each also has a label or a shape."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from ssc_geometry.analysis.statistics import FEWEST_SOURCES
 from ssc_geometry.report.blocks import COLORS, OUTCOMES
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _INK, _GREY = COLORS["changed"], "#6b7480"
 _MARKERS = {"adverse": "o", "corrective": "s", "lateral": "^"}

@@ -2,9 +2,9 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from ssc_geometry.analysis.remedies import CONTROL, START, compare_methods
 from ssc_geometry.report.blocks import Block, Figure
@@ -12,9 +12,6 @@ from ssc_geometry.report.figures import write_figure
 from ssc_geometry.report.tables import NOT_APPLICABLE, Cell, Row, Table, cell, plural
 from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import check_readable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _AIMED_RATIO, _ALLOWED_LOSS = 0.5, 0.01
 _NOTE = "In percent. After each value: its difference from none, in points, with a 95% interval."
@@ -113,7 +110,7 @@ def _reach(rows: pd.DataFrame, estimate: str) -> list[pd.Series]:
     return [arm.clip(lower=0) for arm in arms]
 
 
-def _trade(compared: pd.DataFrame, axes: "Axes") -> None:
+def _trade(compared: pd.DataFrame, axes: Axes) -> None:
     for method, color in _colors(compared).items():
         rows = compared[compared["method"] == method]
         cost, gain = (rows[rows["measure"] == name] for name in ("accuracy", "vulnerable"))
@@ -128,7 +125,7 @@ def _trade(compared: pd.DataFrame, axes: "Axes") -> None:
 
 
 def _course(
-    compared: pd.DataFrame, measure: str, title: str, across: str, upward: str, axes: "Axes"
+    compared: pd.DataFrame, measure: str, title: str, across: str, upward: str, axes: Axes
 ) -> None:
     rows = compared[compared["measure"] == measure]
     for method, color in _colors(compared).items():

@@ -10,7 +10,7 @@ from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.replay import pair_maps
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.blocks import Block, print_blocks
-from ssc_geometry.report.sections import attack, execution, jitter, replay, search
+from ssc_geometry.report.sections import execution, replay
 from ssc_geometry.report.sections import paired as paired_sections
 from ssc_geometry.report.tables import plural
 
@@ -27,23 +27,6 @@ def print_replay(study: Study, table_name: str, console: Console) -> None:
     table = replay.agreement_table(study, made["engine"], [made["device"]])
     words = replay.replay_words(study, table_name)
     print_blocks([table, words, replay.pairing(study, made["engine"])], console)
-
-
-def print_controls(study: Study, console: Console) -> None:
-    findings = Findings(study)
-    print_blocks(execution.padding(findings).blocks + execution.isolation(findings).blocks, console)
-
-
-def print_search(study: Study, console: Console) -> None:
-    print_blocks(search.search(Findings(study)).blocks, console)
-
-
-def print_attack(study: Study, console: Console) -> None:
-    print_blocks(attack.attack(Findings(study)).blocks, console)
-
-
-def print_jitter(study: Study, console: Console) -> None:
-    print_blocks(jitter.jitter(Findings(study)).blocks, console)
 
 
 def print_replicas(study: Study, console: Console) -> None:

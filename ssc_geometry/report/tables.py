@@ -74,8 +74,8 @@ def _markdown_text(cell: str) -> str:
     return re.sub(r"[\r\n]+", " ", cell)
 
 
-def show(value: float, spec: str, absent: str = NOT_APPLICABLE) -> str:
-    return absent if pd.isna(value) else format(value, spec)
+def show(value: float, spec: str) -> str:
+    return NOT_APPLICABLE if pd.isna(value) else format(value, spec)
 
 
 def plural(count: float, noun: str) -> str:

@@ -8,7 +8,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from ssc_geometry.models.authors import package_of
 from ssc_geometry.models.draws import seeded
-from ssc_geometry.models.state import Snapshot, arrays_in, holders
+from ssc_geometry.models.state import Absent, Slot, Snapshot, arrays_in, holders, slots
 from ssc_geometry.support.errors import InputError
 from ssc_geometry.training.learner import Inputs, Learner
 
@@ -26,28 +26,15 @@ _LIBRARIES = ("torch", "spikingjelly", "snntorch", "norse", "sinabs", "rockpool"
 _REMEDY = "Give the option reset a method that draws it anew, or draw it in forward."
 
 
-class _Attribute(NamedTuple):
-    store: dict[str, Any]  # The `__dict__` or the buffers of its holder.
-    name: str
-    holder: Any
-
-    @property
-    def arrays(self) -> list[Tensor]:
-        return [tensor.detach().clone() for tensor in _tensors(self.store.get(self.name))]
-
-
 @dataclass(frozen=True)
 class _Undrawn:
-    """An attribute as it is before a mask is drawn. `entry` is empty if it does not exist then."""
+    """An attribute as it is before a mask is drawn."""
 
-    attribute: _Attribute
-    entry: dict[str, Any]
+    attribute: Slot
+    value: Any
 
     def __call__(self) -> None:
-        if self.entry:
-            self.attribute.store.update(copy.deepcopy(self.entry))
-        else:
-            self.attribute.store.pop(self.attribute.name, None)
+        self.attribute.put(copy.deepcopy(self.value))
 
 
 def renew_masks(learner: Learner, inputs: Inputs) -> None:
@@ -76,9 +63,9 @@ class _Trials:
         self.start = Snapshot(self.objects)
 
     def clear_what_earlier_training_left(self) -> None:
-        for path, attribute in dict(_attributes(self.objects)).items():
+        for path, attribute in _attributes(self.objects).items():
             package = package_of(type(attribute.holder))
-            if path in self.state or package in _LIBRARIES or not attribute.arrays:
+            if path in self.state or package in _LIBRARIES or not _arrays(attribute):
                 continue
             for clearing in _ways_to_clear(attribute):
                 is_mask = self._is_drawn_once_after(clearing)
@@ -95,24 +82,24 @@ class _Trials:
             between = Snapshot(self.objects)
             self.learner.scores([self.counts])
             again = _paths(between)
-            written = {path: a for path, a in _attributes(self.objects) if path in first}
+            written = {path: a for path, a in _attributes(self.objects).items() if path in first}
             renewed = [a for path, a in written.items() if path in again and _holds_mask(a)]
         once = {path: attribute for path, attribute in written.items() if path not in again}
-        masks = {path: a for path, a in once.items() if self._is_random(a, self._restart)}
+        masks = {path: a for path, a in once.items() if self._is_random(a, self.start.restore)}
 
-        self._restart()
+        self.start.restore()
         # Beside a mask there may be a flag which says that it is drawn.
         owners = {id(mask.holder) for mask in masks.values()}
         clearings = [_as_it_is(a) for a in once.values() if id(a.holder) in owners]
         # These the model renews itself, but the last would stay in it.
-        leftovers = [_as_it_is(attribute) for attribute in renewed if not attribute.arrays]
+        leftovers = [_as_it_is(attribute) for attribute in renewed if not _arrays(attribute)]
         for path, mask in masks.items():
             if not self._is_random(mask, *clearings):
                 raise InputError(
                     f"In training mode the model draws the mask {path}, and does not draw it "
                     f"again when it is cleared. {_REMEDY}"
                 )
-        self._restart()
+        self.start.restore()
         return clearings + leftovers
 
     def _is_drawn_once_after(self, clearing: _Undrawn) -> bool:
@@ -123,15 +110,15 @@ class _Trials:
             self._evaluate()
         except InputError:  # The model cannot do without it.
             return False
-        if attribute.arrays or not self._is_random(attribute, clearing):
+        if _arrays(attribute) or not self._is_random(attribute, clearing):
             return False
         with seeded(0), self.learner.training():
             self.learner.scores([self.counts])
-            drawn = attribute.arrays
+            drawn = _arrays(attribute)
             self.learner.scores([self.counts])
-            return not _differ(drawn, attribute.arrays)
+            return not _differ(drawn, _arrays(attribute))
 
-    def _is_random(self, attribute: _Attribute, *preparations: Callable[[], None]) -> bool:
+    def _is_random(self, attribute: Slot, *preparations: Callable[[], None]) -> bool:
         """Whether training fills it by the seed alone. A calibration depends on the input."""
 
         def drawn(seed: int, counts: Any) -> list[Tensor]:
@@ -139,7 +126,7 @@ class _Trials:
                 prepare()
             with seeded(seed), self.learner.training():
                 self.learner.scores([counts])
-                return attribute.arrays
+                return _arrays(attribute)
 
         try:
             first = drawn(0, self.counts)
@@ -148,9 +135,6 @@ class _Trials:
             return any(_differ(first, drawn(seed, self.counts)) for seed in range(1, _SEEDS))
         except InputError:
             return False
-
-    def _restart(self) -> None:
-        self.start.restore()
 
     def _evaluate(self) -> None:
         with seeded(0), self.learner.evaluating():
@@ -207,20 +191,24 @@ class _ArraysRead(TorchFunctionMode):
 
 
 def _name(mask: Tensor, learner: Learner) -> str:
-    for path, attribute in _attributes(holders([learner.module])):
-        if any(t.data_ptr() == mask.data_ptr() for t in _tensors(attribute.store[attribute.name])):
+    for path, attribute in _attributes(holders([learner.module])).items():
+        if any(t.data_ptr() == mask.data_ptr() for t in _tensors(attribute.get())):
             return f"the mask {path}"
     return f"a mask of the shape {list(mask.shape)} from a global or a class's variable"
 
 
-def _attributes(objects: dict[str, Any]) -> Iterator[tuple[str, _Attribute]]:
-    torchs_own = vars(nn.Module())
-    for path, holder in objects.items():
-        for store in (vars(holder), vars(holder).get("_buffers", {})):
-            for name, value in list(store.items()):
-                has_weights = any(isinstance(array, nn.Parameter) for array in arrays_in(value))
-                if not (name in torchs_own or has_weights):
-                    yield f"{path}.{name}".removeprefix("."), _Attribute(store, name, holder)
+def _attributes(objects: dict[str, Any]) -> dict[str, Slot]:
+    return {
+        slot.path: slot
+        for path, holder in objects.items()
+        for slot in slots(path, holder)
+        if slot.store in (None, "_buffers")
+        and not any(isinstance(array, nn.Parameter) for array in arrays_in(slot.get()))
+    }
+
+
+def _arrays(attribute: Slot) -> list[Tensor]:
+    return [tensor.detach().clone() for tensor in _tensors(attribute.get())]
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:
@@ -232,27 +220,26 @@ def _tensors(value: Any) -> Iterator[Tensor]:
                 yield tensor
 
 
-def _ways_to_clear(attribute: _Attribute) -> list[_Undrawn]:
-    value = attribute.store[attribute.name]
+def _ways_to_clear(attribute: Slot) -> list[_Undrawn]:
+    value = attribute.get()
     empty: list[Any] = [None]
     if isinstance(value, dict):
         empty += [{}, dict.fromkeys(value)]
     if isinstance(value, list):
         empty += [[], [None] * len(value)]
-    return [_Undrawn(attribute, entry) for entry in [*({attribute.name: x} for x in empty), {}]]
+    return [_Undrawn(attribute, blank) for blank in [*empty, Absent]]
 
 
 def _paths(snapshot: Snapshot) -> set[str]:
     return {slot.path for slot in snapshot.changed()}
 
 
-def _as_it_is(attribute: _Attribute) -> _Undrawn:
-    store, name, _ = attribute
-    return _Undrawn(attribute, {name: copy.deepcopy(store[name])} if name in store else {})
+def _as_it_is(attribute: Slot) -> _Undrawn:
+    return _Undrawn(attribute, copy.deepcopy(attribute.get()))
 
 
-def _holds_mask(attribute: _Attribute) -> bool:
-    return any(map(_is_mask, attribute.arrays))
+def _holds_mask(attribute: Slot) -> bool:
+    return any(map(_is_mask, _arrays(attribute)))
 
 
 def _is_mask(tensor: Tensor) -> bool:

@@ -16,12 +16,15 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, LRScheduler
 
 from ssc_geometry.data.binning import PAPER_BINNING, Binning, pad
 from ssc_geometry.data.events import EventFile
+from ssc_geometry.data.splits import groups
 from ssc_geometry.models.checkpoint import State
 from ssc_geometry.networks.spikescr.fused import FusedLIF
 from ssc_geometry.networks.spikescr.model import Layout, Shape, SpikeSCR
 from ssc_geometry.support.errors import InputError
 from ssc_geometry.training import augment
 from ssc_geometry.training.schedule import warm_then_decay
+
+Batch = tuple[Sequence[int], np.ndarray, np.ndarray]  # Utterances, padded counts, valid steps.
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,12 @@ class Recipe(ABC):
     @abstractmethod
     def loss(self, model: Any, counts: Tensor, valid: Tensor, labels: Tensor) -> Tensor: ...
 
-    @abstractmethod
-    def validation_batches(
-        self, data: EventFile, epoch: int
-    ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
-        """Utterance indices, with their padded counts and valid steps."""
+    def validation_input(self, data: EventFile, index: int) -> np.ndarray:
+        return data[index]
 
-    def batches(self, indices: Sequence[int]) -> Iterator[list[int]]:
-        for first in range(0, len(indices), self.batch_size):
-            yield list(indices[first : first + self.batch_size])
+    def validation_batches(self, data: EventFile, epoch: int) -> Iterator[Batch]:
+        for indices in groups(range(len(data)), self.batch_size):
+            yield indices, *pad([self.validation_input(data, index) for index in indices])
 
     def weights(self, model: nn.Module) -> State:
         """What the checkpoint holds."""
@@ -126,12 +126,6 @@ class PaperRecipe(SpikeSCRRecipe):
 
     def loss(self, model: SpikeSCR, counts: Tensor, valid: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(model(counts, valid).float(), labels)
-
-    def validation_batches(
-        self, data: EventFile, epoch: int
-    ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
-        for indices in self.batches(range(len(data))):
-            yield indices, *pad([data[index] for index in indices])
 
 
 @dataclass(frozen=True)
@@ -199,15 +193,13 @@ class QuickRecipe(SpikeSCRRecipe):
         on_logits = functional.cross_entropy(logits.mean(0), labels, label_smoothing=0.05)
         return on_logits + 0.5 * functional.nll_loss(readout, labels)
 
-    def validation_batches(
-        self, data: EventFile, epoch: int
-    ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
+    def validation_batches(self, data: EventFile, epoch: int) -> Iterator[Batch]:
         """Batches of equal horizon need no padding, so they score as native singletons do."""
         binning = self.binning(epoch)
         by_horizon = defaultdict(list)
         for index in range(len(data)):
             by_horizon[binning.horizon(data.events(index)[0])].append(index)
         for members in by_horizon.values():
-            for indices in self.batches(members):
+            for indices in groups(members, self.batch_size):
                 counts, valid = pad([binning.counts(*data.events(index)) for index in indices])
                 yield indices, counts * (PAPER_BINNING.bin_ms / binning.bin_ms), valid

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ssc_geometry.perturbations.neighborhoods import ADJACENT, NOWHERE, Moves, Neighborhood
+from ssc_geometry.perturbations.noise import jittered
 
 Scorer = Callable[[Sequence[Tensor]], Tensor]  # Inputs [T,F], of any horizons, to scores [B,C].
 
@@ -19,12 +20,8 @@ def jitter(counts: np.ndarray, bins: float, rng: np.random.Generator) -> np.ndar
 
     Counts do not say where in its bin an event lay, so that is drawn uniformly.
     """
-    flat = counts.reshape(len(counts), -1)
-    steps, features = flat.shape
-    cells = np.repeat(np.arange(flat.size), flat.ravel().astype(np.int64))
-    times = cells // features + rng.random(len(cells)) + rng.normal(0, bins, len(cells))
-    arrivals = times.clip(0, steps - 1).astype(np.int64) * features + cells % features
-    return np.bincount(arrivals, minlength=flat.size).reshape(counts.shape).astype(np.float32)
+    flat = counts.reshape(len(counts), -1).astype(np.int64)
+    return jittered(flat, None, bins, rng)[0].reshape(counts.shape).astype(np.float32)
 
 
 def random_moves(

@@ -1,6 +1,5 @@
 """Our recipe for the count-readout network. The paper gives none."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,12 +10,12 @@ from torch.nn import functional
 from torch.optim import AdamW, Muon
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
-from ssc_geometry.data.binning import pad
 from ssc_geometry.data.events import EventFile
 from ssc_geometry.models.checkpoint import State
 from ssc_geometry.networks.replicas.model import ARCHITECTURE, CountReadout, ReplicaShape
 from ssc_geometry.training import augment
-from ssc_geometry.training.recipes import Recipe, warm_then_decay
+from ssc_geometry.training.recipes import Recipe
+from ssc_geometry.training.schedule import warm_then_decay
 
 # A branch unit has thousands of inputs that rise and fall together, so its weights must move less.
 _BRANCH_SCALE = 0.2
@@ -72,11 +71,8 @@ class ReplicaRecipe(Recipe):
         fit = functional.cross_entropy(model.readout(trace[1]), labels, label_smoothing=0.05)
         return fit + self.rate_penalty * sum(s.mean((0, 1)).square().mean() for s in trace)
 
-    def validation_batches(
-        self, data: EventFile, epoch: int
-    ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
-        for indices in self.batches(range(len(data))):
-            yield indices, *pad([self.shape.counts(*data.events(index)) for index in indices])
+    def validation_input(self, data: EventFile, index: int) -> np.ndarray:
+        return self.shape.counts(*data.events(index))
 
     def weights(self, model: nn.Module) -> State:
         """The matrices as float16, which halves the file."""

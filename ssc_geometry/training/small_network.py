@@ -1,6 +1,5 @@
 """A feed-forward spiking network that one core trains in minutes, and its recipe."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +10,7 @@ from torch.nn import functional
 from torch.optim import AdamW
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
-from ssc_geometry.data.binning import Binning, pad
+from ssc_geometry.data.binning import Binning
 from ssc_geometry.data.events import EventFile
 from ssc_geometry.networks.spikescr.fused import FusedLIF
 from ssc_geometry.training import augment
@@ -92,8 +91,5 @@ class SmallRecipe(Recipe):
     def loss(self, model: SmallNetwork, counts: Tensor, valid: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(model(counts), labels)
 
-    def validation_batches(
-        self, data: EventFile, epoch: int
-    ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
-        for indices in self.batches(range(len(data))):
-            yield indices, *pad([binned(data, index) for index in indices])
+    def validation_input(self, data: EventFile, index: int) -> np.ndarray:
+        return binned(data, index)

@@ -1,7 +1,6 @@
 """The functions, arguments, flags and Make targets of release 1.0.0. None may go."""
 
 import argparse
-import importlib
 import inspect
 import pkgutil
 import pydoc
@@ -11,6 +10,7 @@ import pytest
 from conftest import ROOT
 
 import ssc_geometry
+from ssc_geometry.cli import dispatch
 from ssc_geometry.cli.options import request_of
 from ssc_geometry.request.request import OPTIONS
 
@@ -86,7 +86,7 @@ TARGETS = (
 
 def parser_of(command):
     parser = argparse.ArgumentParser()
-    importlib.import_module(f"ssc_geometry.cli.{command}").configure(parser)
+    dispatch.configure(parser, command)
     return parser
 
 

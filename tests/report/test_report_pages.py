@@ -291,8 +291,6 @@ def test_compare_finds_the_source_that_drives_the_difference(tmp_path, capsys, q
 
 def test_each_stage_prints_its_section(full):
     study = full[0]
-    assert "Batch to reversed batch" in printed(stage_summaries.print_controls, study)
-    assert "Runner-up gradient" in printed(stage_summaries.print_search, study)
     assert "T3: class changed" in printed(stage_summaries.print_replicas, study)
     replayed = printed(stage_summaries.print_replay, study, "replay-reference-cpu")
     assert (

@@ -10,10 +10,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 _EXITS = {
-    *("numpy", "__array__", "tolist", "item", "__bool__", "__float__", "__int__", "__index__"),
-    *("__complex__", "__contains__", "__format__", "__dlpack__", "__reduce_ex__", "__deepcopy__"),
-    *("data_ptr", "storage", "untyped_storage", "apply_", "map_", "map2_"),
-}
+    "numpy", "__array__", "tolist", "item", "__bool__", "__float__", "__int__", "__index__",
+    "__complex__", "__contains__", "__format__", "__dlpack__", "__reduce_ex__", "__deepcopy__",
+    "data_ptr", "storage", "untyped_storage", "apply_", "map_", "map2_",
+}  # fmt: skip
 # These read the lengths of their results straight from their later arguments.
 _SHAPING = {"tensor_split", "_pack_padded_sequence", "_pad_packed_sequence"}
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}

@@ -26,15 +26,15 @@ from ssc_geometry.graph.capture.symbols import Context, NoExactForm, Symbol
 IGNORING_VALUES = {
     *(f"{kind}_like" for kind in ("zeros", "ones", "full", "empty", "rand", "randn", "randint")),
     *(f"new_{kind}" for kind in ("zeros", "ones", "full", "empty", "empty_strided")),
-    *("zero", "uniform", "is_same_size"),
-}
+    "zero", "uniform", "is_same_size",
+}  # fmt: skip
 # They only move the elements of these arguments around.
 _MOVING = {
-    *("cat", "stack", "repeat", "roll", "flip", "pixel_shuffle"),
-    *("index", "index_select", "gather", "index_put", "index_copy", "index_fill", "fill"),
-    *("slice_scatter", "select_scatter", "constant_pad_nd", "pixel_unshuffle", "channel_shuffle"),
+    "cat", "stack", "repeat", "roll", "flip", "pixel_shuffle",
+    "index", "index_select", "gather", "index_put", "index_copy", "index_fill", "fill",
+    "slice_scatter", "select_scatter", "constant_pad_nd", "pixel_unshuffle", "channel_shuffle",
     *(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)),
-}
+}  # fmt: skip
 _MOVED_ARGUMENTS = {"self", "tensors", "src", "source", "values", "value"}
 _ADDING_AT = {"index_add": "source", "scatter_add": "src"}  # Each with what it adds.
 _COPYING = {"clone": "self", "_to_copy": "self", "copy": "src"}

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ssc_geometry.graph.capture import lowering
@@ -29,9 +28,10 @@ from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.nodes import CaptureError
 from ssc_geometry.models import draws
 from ssc_geometry.models.authors import Author, author_of_file
+from ssc_geometry.models.draws import DispatchMode
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(DispatchMode):
     def __init__(self, tape: Tape) -> None:
         super().__init__()
         self.tape, self.shadows = tape, Shadows()
@@ -39,10 +39,6 @@ class Recorder(TorchDispatchMode):
         self.context = Context(tape, Sums(tape), self.shadows.names, self.shadows.varies)
         self._opaque_reasons: list[str] = []
         self._outermost: FrameType | None = None
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch imports its compiler, which takes seconds.
 
     def run(self, function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
         self.shadows.assign(batch, self.tape.input.reshape(batch.shape))

@@ -4,47 +4,23 @@ Names lie in an array as long as the tensor's storage, and are read through the 
 strides. So views and operations in place need no rules: they alias just as the real ones do.
 """
 
-import weakref
-from typing import Generic, TypeVar
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ssc_geometry.graph.capture.names import constant, is_constant
 from ssc_geometry.graph.nodes import CaptureError
+from ssc_geometry.models.by_memory import ByMemory
 
 LARGEST_TENSOR = 2**26
 
 
-Kept = TypeVar("Kept")
-
-
-class ByStorage(Generic[Kept]):
-    """Something for each tensor's storage, for as long as that lives."""
-
-    def __init__(self) -> None:
-        self._kept: dict[int, tuple[Kept, weakref.ref]] = {}
-
-    def get(self, tensor: Tensor) -> Kept | None:
-        entry = self._kept.get(id(tensor.untyped_storage()))
-        return entry[0] if entry else None
-
-    def set(self, tensor: Tensor, value: Kept) -> None:
-        storage, kept = tensor.untyped_storage(), self._kept
-        key = id(storage)
-        kept[key] = value, weakref.ref(storage, lambda _: kept.pop(key, None))
-
-    def clear(self) -> None:
-        self._kept.clear()
-
-
 class Shadows:
     def __init__(self) -> None:
-        self._by_storage = ByStorage[np.ndarray]()
+        self._by_storage = ByMemory[np.ndarray | None](None)
 
     def has(self, tensor: Tensor) -> bool:
-        return tensor.layout == torch.strided and self._by_storage.get(tensor) is not None
+        return tensor.layout == torch.strided and self._by_storage[tensor] is not None
 
     def varies(self, tensor: Tensor) -> bool:
         """Whether any of its elements depends on the input."""
@@ -55,23 +31,23 @@ class Shadows:
 
     def assign(self, tensor: Tensor, names: np.ndarray) -> None:
         if not self.has(tensor) and _storage_length(tensor) == tensor.numel():
-            self._by_storage.set(tensor, np.empty(tensor.numel(), np.int64))
+            self._by_storage[tensor] = np.empty(tensor.numel(), np.int64)
         self.follow(tensor)
         self._view(tensor)[...] = names
 
     def follow(self, tensor: Tensor) -> None:
         """Give its storage names, if it has none: those of the constants that it holds."""
         if not self.has(tensor):
-            self._by_storage.set(tensor, _names_of_storage(tensor))
+            self._by_storage[tensor] = _names_of_storage(tensor)
 
     def forget(self) -> None:
-        self._by_storage.clear()
+        self._by_storage = ByMemory(None)
 
     def _view(self, tensor: Tensor) -> np.ndarray:
-        storage, names = tensor.untyped_storage(), self._by_storage.get(tensor)
+        storage, names = tensor.untyped_storage(), self._by_storage[tensor]
         if names is None or not len(names):  # An empty `out`, which its operation has resized.
             names = _names_of_storage(tensor)
-            self._by_storage.set(tensor, names)
+            self._by_storage[tensor] = names
         if len(names) * tensor.element_size() != storage.nbytes():
             raise CaptureError("resizes a tensor, or reads its memory as another type")
         if not tensor.numel():

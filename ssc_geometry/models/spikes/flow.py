@@ -1,14 +1,9 @@
 """What each tensor of a run was computed from, as sets of bits."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
-
-Value = TypeVar("Value")
 
 
 class Origin(NamedTuple):
@@ -31,26 +26,6 @@ def joined(origins: Iterable[Origin]) -> Origin:
         lines |= origin.lines
         is_graded |= origin.is_graded
     return Origin(has_input, drives, lines, is_graded)
-
-
-class ByMemory(Generic[Value]):
-    """A value for each tensor's memory, which its views share. It keeps no tensor alive."""
-
-    def __init__(self, default: Value) -> None:
-        self._default = default
-        self._by_storage: WeakKeyDictionary[Any, Value] = WeakKeyDictionary()
-        self._without_storage = WeakIdKeyDictionary()
-
-    def __getitem__(self, tensor: Tensor) -> Value:
-        if tensor.layout is torch.strided:
-            return self._by_storage.get(tensor.untyped_storage(), self._default)
-        return self._without_storage.get(tensor, self._default)
-
-    def __setitem__(self, tensor: Tensor, value: Value) -> None:
-        if tensor.layout is torch.strided:
-            self._by_storage[tensor.untyped_storage()] = value
-        else:
-            self._without_storage[tensor] = value
 
 
 def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.utils._mode_utils import no_dispatch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.authors import Author, author_of_file
+from ssc_geometry.models.draws import DispatchMode
 from ssc_geometry.models.spikes.flow import CONSTANT, Origin
 
 
@@ -45,7 +45,7 @@ class Output:
     lines: int = 0  # The bits of those that it comes from.
 
 
-class LineWatcher(TorchDispatchMode):
+class LineWatcher(DispatchMode):
     """A subclass sees the operations, and says which of them decide."""
 
     tolerance = 0.0  # How far from a whole number a spike may be.
@@ -56,10 +56,6 @@ class LineWatcher(TorchDispatchMode):
         self.lines_of: dict[str, dict[Hashable, Line]] = defaultdict(dict)  # By module.
         self.outputs: dict[str, Output] = defaultdict(Output)
         self._running: list[tuple[str, FrameType]] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch imports its compiler, which takes seconds.
 
     def scores(self, adapter: Adapter, batch: Tensor) -> Tensor:
         self._running.append(("", sys._getframe()))

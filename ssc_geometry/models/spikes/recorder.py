@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssc_geometry.models.spikes.flow import ByMemory, tensors_in
+from ssc_geometry.models.by_memory import ByMemory
+from ssc_geometry.models.spikes.flow import tensors_in
 from ssc_geometry.models.spikes.lines import Line
 from ssc_geometry.models.spikes.time_axes import TimeAxes, TimeAxis
 from ssc_geometry.models.spikes.watcher import CLAMPS, ROUNDINGS, WEIGHTED_SUMS, Watcher, decision

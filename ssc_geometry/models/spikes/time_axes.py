@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssc_geometry.models.spikes.flow import ByMemory
+from ssc_geometry.models.by_memory import ByMemory
 
 _REDUCTIONS = {"sum", "mean", "amax", "amin", "max", "min", "prod", "any", "all", "logsumexp"}
 

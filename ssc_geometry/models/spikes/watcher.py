@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.models.spikes.flow import CONSTANT, ByMemory, Origin, joined, tensors_in
+from ssc_geometry.models.by_memory import ByMemory
+from ssc_geometry.models.spikes.flow import CONSTANT, Origin, joined, tensors_in
 from ssc_geometry.models.spikes.lines import Line, LineWatcher, is_whole, operation_name
 
 COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne", "heaviside", "sign", "sgn", "signbit"}

@@ -14,10 +14,10 @@ from ssc_geometry.records.study import Study
 
 _KEY = ["source_index", "candidate_index"]
 _REPLICA_COLUMNS = [
-    *("seed", "source_index", "label", "clean_prediction", "clean_correct", "clean_top2_margin"),
-    *("complete", "candidates", "candidates_done", "T0", "T1", "T2", "T3", "t3_rate"),
-    *("adverse", "corrective", "lateral"),
-]
+    "seed", "source_index", "label", "clean_prediction", "clean_correct", "clean_top2_margin",
+    "complete", "candidates", "candidates_done", "T0", "T1", "T2", "T3", "t3_rate",
+    "adverse", "corrective", "lateral",
+]  # fmt: skip
 
 
 def _largest(variants: dict[str, dict[str, Any]]) -> str | None:

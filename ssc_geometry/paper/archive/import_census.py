@@ -15,9 +15,9 @@ from ssc_geometry.records.writer import StudyWriter
 _KEY = ("source_index", "candidate_index")
 _CHANGES = [code for code in Transition if code != Transition.PRESERVED]
 _WHOLE_NUMBERS = (
-    *("source_index", "label", "clean_prediction", "horizon_steps", "unique_candidates"),
-    *("class_changed_unique", "adverse_unique", "corrective_unique", "lateral_unique"),
-)
+    "source_index", "label", "clean_prediction", "horizon_steps", "unique_candidates",
+    "class_changed_unique", "adverse_unique", "corrective_unique", "lateral_unique",
+)  # fmt: skip
 
 
 def known(table: str, columns: Mapping[str, Any] | pd.DataFrame) -> dict[str, Any]:

@@ -30,9 +30,9 @@ HASHES = "provenance/manifest.json"
 # An export adds its study's manifest, and whole tables for which the layout has too little room.
 SUPPLEMENT = "supplement"
 CENSUS_TABLES = (
-    *("inputs", "sources", "candidates", "traces", "replacements"),
-    *("rankings", "gradients", "witnesses"),
-)
+    "inputs", "sources", "candidates", "traces", "replacements",
+    "rankings", "gradients", "witnesses",
+)  # fmt: skip
 
 BOUNDARIES = ("stem", "attention_1", "local_1", "block_1", "attention_2", "local_2", "block_2")
 OPTIONS = {"neighborhood": "adjacent", "bin_ms": 5, "selection": "the archive's panel"}

@@ -1,10 +1,10 @@
 """How many moves it takes: robust accuracy between two bounds, and the witnesses."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from ssc_geometry.analysis.attack import robust_band
 from ssc_geometry.analysis.findings import Findings
@@ -12,9 +12,6 @@ from ssc_geometry.records.study import Study
 from ssc_geometry.report.blocks import COLORS, Figure, NotRun, Section, command
 from ssc_geometry.report.conclusion import judge_name
 from ssc_geometry.report.tables import Table, cell, count, plural
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _WITNESSES_DRAWN, _MOST_CELLS, _MOST_LINEAR = 4, 400, 60
 _PROVEN, _ATTACKED = COLORS["corrective"], COLORS["adverse"]
@@ -76,7 +73,7 @@ def _words(study: Study, attacks: pd.DataFrame, max_moves: int) -> str:
     return words
 
 
-def _band(band: pd.DataFrame, axes: "Axes") -> None:
+def _band(band: pd.DataFrame, axes: Axes) -> None:
     moves, low, high = band["moves"], 100 * band["at_least"], 100 * band["at_most"]
     axes.fill_between(moves, low, high, step="post", color=COLORS["preserved"], alpha=0.4, lw=0)
     look: dict = {"where": "post", "clip_on": False, "marker": "o", "markevery": [-1], "ms": 4}
@@ -87,7 +84,7 @@ def _band(band: pd.DataFrame, axes: "Axes") -> None:
     axes.legend(loc="best")
 
 
-def _brackets(attacks: pd.DataFrame, max_moves: int, axes: "Axes") -> None:
+def _brackets(attacks: pd.DataFrame, max_moves: int, axes: Axes) -> None:
     places, size = np.arange(len(attacks)), np.clip(200 / len(attacks), 1, 4)
     lower = np.minimum(attacks["lower"], max_moves)
     axes.hlines(places, lower, attacks["upper"].fillna(max_moves), COLORS["preserved"], lw=size / 2)
@@ -100,7 +97,7 @@ def _brackets(attacks: pd.DataFrame, max_moves: int, axes: "Axes") -> None:
     axes.legend(loc="lower right")
 
 
-def _moves_axis(axes: "Axes", max_moves: int) -> None:
+def _moves_axis(axes: Axes, max_moves: int) -> None:
     if max_moves > _MOST_LINEAR:
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)
         axes.xaxis.set_major_formatter("{x:,.0f}")
@@ -123,7 +120,7 @@ def _witness_figures(study: Study, broken: pd.DataFrame) -> list[Figure]:
     ]
 
 
-def _witness(study: Study, source: int, moves: pd.DataFrame, title: str, axes: "Axes") -> None:
+def _witness(study: Study, source: int, moves: pd.DataFrame, title: str, axes: Axes) -> None:
     counts = study.input(source)
     counts = counts.reshape(len(counts), -1)
     extent = (-0.5, counts.shape[0] - 0.5, -0.5, counts.shape[1] - 0.5)

@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.records.study import Study
 from ssc_geometry.report import figures
-from ssc_geometry.report.blocks import COLORS, Figure, Section, not_run
+from ssc_geometry.report.blocks import COLORS, Block, Figure, Section, not_run
 from ssc_geometry.report.tables import Table, cell, plural
 from ssc_geometry.support.errors import InputError
 
@@ -43,6 +43,11 @@ def explanations(findings: Findings) -> Section:
     title, folded = "Every witness in a sentence", len(sources) <= MOST_PICTURES
     section.blocks.append(Table("explanations", title, frame, columns, labels=2, folded=folded))
     return section
+
+
+def sentences(study: Study) -> list[Block]:
+    explained = Explained(study)
+    return [f"Source {source}. {explained.sentence(source)}" for source in explained.rows.index]
 
 
 def save_explanation(study: Study, source_index: int, folder: Path | str) -> str:

@@ -2,18 +2,15 @@
 
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from ssc_geometry.analysis import jitter as analysis
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.report.blocks import COLORS, Figure, NotRun, Section, command
 from ssc_geometry.report.tables import Table, cell, plural
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _JITTER_AXIS = "Standard deviation of the jitter (ms)"
 _SIGNIFICANT = 0.05
@@ -96,14 +93,14 @@ def _prediction(findings: Findings, failures: pd.DataFrame) -> tuple[str, pd.Dat
     return words, pd.DataFrame([{"jitter_ms": ms, **asdict(x)} for ms, x in levels.items() if x])
 
 
-def _accuracy(accuracy: pd.DataFrame, axes: "Axes") -> None:
+def _accuracy(accuracy: pd.DataFrame, axes: Axes) -> None:
     ms, color = accuracy["jitter_ms"], COLORS["corrective"]
     axes.vlines(ms, 100 * accuracy["low"], 100 * accuracy["high"], color, alpha=0.5, lw=2)
     axes.plot(ms, 100 * accuracy["accuracy"], "o-", color=color, ms=4, clip_on=False)
     axes.set(title="Accuracy (%)", xlabel=_JITTER_AXIS, ylim=(0, 100))
 
 
-def _failures(by_level: pd.DataFrame, axes: "Axes") -> None:
+def _failures(by_level: pd.DataFrame, axes: Axes) -> None:
     for column, name, style, color in [
         ("vulnerable_failures", "Vulnerable to one move", "o-", COLORS["adverse"]),
         ("other_failures", "Other correct sources", "s--", COLORS["changed"]),

@@ -1,15 +1,15 @@
 """Several models side by side: the table for a paper, its figure, and the paired differences."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from textwrap import fill
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
 
 from ssc_geometry.analysis import model_comparison
 from ssc_geometry.analysis.findings import Findings
@@ -19,10 +19,6 @@ from ssc_geometry.report import plots
 from ssc_geometry.report.blocks import COLORS, Figure, Section
 from ssc_geometry.report.conclusion import Conclusion, move_words
 from ssc_geometry.report.tables import NOT_RUN, TOO_FEW, Row, Table, cell, count, plural
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure as Canvas
 
 Models = Mapping[str, Sequence[Findings]]
 
@@ -193,7 +189,7 @@ def _wrapped(names: Sequence[str]) -> list[str]:
 
 def _make_room(axes: Axes, estimates: pd.DataFrame) -> None:
     """Make the figure as tall as the models' names need."""
-    names, canvas = _wrapped(list(estimates["model"].unique())), cast("Canvas", axes.figure)
+    names, canvas = _wrapped(list(estimates["model"].unique())), cast(Canvas, axes.figure)
     lines = len(names) * max(name.count("\n") + 1.6 for name in names)
     margins = _INCHES_BELOW + _INCHES_ABOVE
     inches = max(canvas.get_figheight(), lines * _INCHES_A_LINE + margins)

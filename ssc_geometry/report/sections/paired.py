@@ -1,10 +1,10 @@
 """Two models on the same sources: any two studies, or the count-readout replicas."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from ssc_geometry.analysis import paired
 from ssc_geometry.analysis.findings import Findings
@@ -21,9 +21,6 @@ from ssc_geometry.report.tables import (
     named,
     plural,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MEASURES = {
     "candidates": "Neighbors",
@@ -118,7 +115,7 @@ def comparison_blocks(comparison: Comparison, as_in_paper: bool = False) -> list
     return blocks + _driver_blocks(paired.drivers(comparison.sources))
 
 
-def _intervals(cohorts: pd.DataFrame, axes: "Axes") -> None:
+def _intervals(cohorts: pd.DataFrame, axes: Axes) -> None:
     places, color = np.arange(len(cohorts)), COLORS["adverse"]
     axes.hlines(places, cohorts["paired_low"], cohorts["paired_high"], color, linewidth=2)
     axes.plot(cohorts["mean"], places, "o", color=color, ms=4)

@@ -32,9 +32,11 @@ def _compiled(driver: Driver, backend: Backend, timed: bool) -> Callable[..., bo
     return backend.compile(partial(driver.write, timed=timed))
 
 
-def demand_room(graph: Graph, backend: Backend) -> None:
-    """Refuse a graph whose run is too large to keep, without compiling it."""
-    Driver(Layout(plan(graph), backend.tuning))
+def demand_room(graph: Graph, backend: Backend) -> int:
+    """The bytes of a clean run. One that is too large to keep is refused, without compiling."""
+    layout = Layout(plan(graph), backend.tuning)
+    Driver(layout)
+    return layout.clean.size
 
 
 class Program:

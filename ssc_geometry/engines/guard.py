@@ -44,25 +44,25 @@ def agrees_with_definition(
         whole = probe.evaluate(call, traces=True)
         for rows in np.array_split(np.arange(len(call)), min(len(call), _SMALL_CALLS)):
             part = probe.evaluate(call[rows], traces=True)
-            if not _same_bits([part.scores, part.traces], [whole.scores[rows], whole.traces[rows]]):
+            if not same_bits([part.scores, part.traces], [whole.scores[rows], whole.traces[rows]]):
                 return False
         # A move that changes nothing would let a replacement pass that ignores it.
         in_scores = np.abs(whole.scores - probe.clean_scores).max(axis=1)
         strongest = np.lexsort((whole.traces[:, :, 0].sum(axis=1), in_scores))[-1]
         spread = np.linspace(0, len(call) - 1, most_moves - 1).astype(int)
         call = call[list(dict.fromkeys([strongest, *spread]))]
-    return _same_bits(answers_of(probe, call, boundaries), define(call, boundaries))
+    return same_bits(answers_of(probe, call, boundaries), define(call, boundaries))
 
 
-def disagreement(device: str, dense: bool) -> CheckError:
-    way_out = "Use --device cpu" if dense else "Add --dense to run the definition"
+def disagreement(device: str) -> CheckError:
+    way_out = "Use --device cpu" if device != "cpu" else "Add --dense to run the definition"
     return CheckError(
         f"On this {device} the exact engine differs from its dense definition, so it wrote no "
         f"results. {way_out}, and please report the model and the hardware."
     )
 
 
-def _same_bits(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+def same_bits(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
     """Any NaN is as good as another: processors differ in its sign."""
     a, b = (np.concatenate([array.ravel() for array in arrays]) for arrays in (found, expected))
     return bool(((a.view(np.uint32) == b.view(np.uint32)) | np.isnan(a) & np.isnan(b)).all())

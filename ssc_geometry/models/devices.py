@@ -42,7 +42,8 @@ def device_kind(name: str) -> str:
 
 def every_device(name: str) -> list[str]:
     """`cuda` stands for all the GPUs that this process may see."""
-    return [f"cuda:{i}" for i in range(torch.cuda.device_count())] if name == "cuda" else [name]
+    cards = torch.cuda.device_count() if name == "cuda" else 1
+    return [f"cuda:{i}" for i in range(cards)] if cards > 1 else [name]
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from ssc_geometry.compiler.cpu.backend import CPU
 from ssc_geometry.compiler.program import demand_room
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine, is_quicker_dense
+from ssc_geometry.engines.graph.on_card import CardEngine
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.capture.proof import scores_agree
 from ssc_geometry.graph.nodes import CaptureError, Graph
@@ -46,16 +47,22 @@ class ExactForm:
 
     graphs: Graphs
     dense: bool
+    insist: bool = False  # On a card that fails, in place of going on with the CPU.
     _engines: dict[str, GraphEngine] = field(default_factory=dict, init=False, compare=False)
 
     def engine(self, device: str) -> GraphEngine:
         """The stages share it, so that it compiles and meets its guard once."""
         if device not in self._engines:
-            self._engines[device] = GraphEngine(self.graphs, device, self.dense)
+            self._engines[device] = (
+                CardEngine(self.graphs, device, self.dense, self.insist)
+                if device.startswith("cuda")
+                else GraphEngine(self.graphs, device, self.dense)
+            )
         return self._engines[device]
 
-    def __reduce__(self) -> tuple[type, tuple[Graphs, bool]]:
-        return ExactForm, (self.graphs, self.dense)  # Machine code does not travel to a worker.
+    def __reduce__(self) -> tuple[type, tuple[Graphs, bool, bool]]:
+        """Machine code does not travel to a worker."""
+        return ExactForm, (self.graphs, self.dense, self.insist)
 
 
 def stored_form(study: Study, dense: bool) -> ExactForm | None:

@@ -11,9 +11,9 @@ from ssc_geometry.data.binding import Binding
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine
 from ssc_geometry.engines.protocol import Engine
-from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.adapter import Adapter, ModelError
 from ssc_geometry.models.convention import READOUTS, Convention, name_of
-from ssc_geometry.models.devices import local_device
+from ssc_geometry.models.devices import device_kind, every_device, local_device
 from ssc_geometry.models.spikes import default_boundaries
 from ssc_geometry.models.weights import load_weights
 from ssc_geometry.records.manifest import OWN_MODEL, Manifest
@@ -28,6 +28,7 @@ from ssc_geometry.subjects.checkpoint_key import checkpoint_key
 from ssc_geometry.subjects.exact_form import ExactForm, choose_form
 from ssc_geometry.subjects.fingerprint import model_sha256, settings
 from ssc_geometry.subjects.own_gradients import differentiable, why_no_gradients
+from ssc_geometry.subjects.placement import on_the_cpu, placed
 from ssc_geometry.subjects.protocol import Preparation, Traits
 from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.importing import import_named
@@ -45,6 +46,7 @@ class OwnModel:
     batch_size: int | None = None  # Settled by `prepare`.
     exact: ExactForm | None = None  # Likewise.
     no_gradients: str | None = None  # Likewise: the reason, if it has none.
+    wanted: str | None = None  # The engine's device, which need not be the model's. Likewise.
     seed: int = 0  # Of the draw, if the model starts at random.
     time_axis: int = 0  # Of an input, as the user gave it.
     habits: tuple[Finding, ...] = ()
@@ -61,11 +63,13 @@ class OwnModel:
         model = request.model
         weights = model.weights if isinstance(model, ModelFactory) else None
         key = checkpoint_key(request, weights)
-        device: str | None = local_device(request.device, request.scheduler)
+        is_placed = request.device is None and not isinstance(model, ModelFactory)  # By its user.
+        wanted = None if is_placed else local_device(request.device, request.scheduler)
         if isinstance(model, ModelFactory):
             model = _build(model, key)
-        elif request.device is None:
-            device = None  # The user has put it where it should be.
+        # For the exact engine only the kernels go to a card, so a module may stay where it is.
+        may_stay = isinstance(model, nn.Module) and request.engine != "general"
+        device = None if may_stay and device_kind(wanted or "") == "cuda" else wanted
         adapter = Adapter(model, Convention(request.layout, request.readout, request.reset), device)
         details = {  # They let a later stage build the same model again.
             "reset": request.reset if isinstance(request.reset, str) else None,
@@ -74,7 +78,7 @@ class OwnModel:
         }
         binding = Binding(adapter.name, model_sha256(adapter), details=details)
         boundaries = tuple(dict.fromkeys(name for name in request.boundaries if name != "none"))
-        subject = cls(adapter, binding, boundaries, request.batch_size)
+        subject = cls(adapter, binding, boundaries, request.batch_size, wanted=wanted)
         return replace(subject, seed=request.seed, time_axis=request.time_axis or 0)
 
     @classmethod
@@ -103,7 +107,7 @@ class OwnModel:
 
     @property
     def device(self) -> str:
-        return str(self.adapter.device)
+        return self.wanted or str(self.adapter.device)
 
     @property
     def traits(self) -> Traits:
@@ -112,7 +116,14 @@ class OwnModel:
 
     def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         given = self.adapter.called(frame_shape=frame_shape)
-        adapter, habits = settle_convention(given, counts, self.seed, self.time_axis)
+        try:
+            adapter, habits = settle_convention(given, counts, self.seed, self.time_axis)
+        except ModelError:
+            if device_kind(self.wanted or "") != "cuda":
+                raise
+            # It may hold or make tensors on the other side, which no `to` moves.
+            given = replace(given, device=self.wanted if given.device == "cpu" else "cpu")
+            adapter, habits = settle_convention(given, counts, self.seed, self.time_axis)
         return replace(
             self,
             adapter=adapter,
@@ -163,6 +174,7 @@ class OwnModel:
             subject = replace(subject, examples=tuple(zip(samples, scores, strict=True)))
             subject = subject._with_batch_size(preparation, cost)._with_engine(preparation, cost)
             lacking = why_no_gradients(self.adapter, subject.examples, subject.exact is not None)
+        subject = subject._with_device(preparation)
         preparation.facts["model_scores"] = [row.tolist() for row in scores]
         preparation.facts["convention"] = subject.adapter.convention.in_words()
         preparation.progress.note(f"The model is called so. {subject.adapter.convention}.")
@@ -210,8 +222,20 @@ class OwnModel:
             stored = preparation.stored(self)
         if stored is not None and not request.boundaries and stored.manifest.attachments:
             traced = tuple(stored.manifest.boundaries)  # Those of its graph.
-        form = choose_form(self.adapter, traced, self.batch_size or 1, cost, preparation, stored)
+        with on_the_cpu(self.adapter, preparation.samples[0]) as adapter:
+            form = choose_form(adapter, traced, self.batch_size or 1, cost, preparation, stored)
         return replace(self, exact=form, boundaries=traced if form else self.boundaries)
+
+    def _with_device(self, preparation: Preparation) -> Self:
+        if self.exact:
+            form, device = placed(self.exact, self.device, preparation)
+            return replace(self, exact=form, wanted=device)
+        if self.wanted in (None, "cpu"):
+            return self
+        moved = replace(self, adapter=replace(self.adapter, device=self.device), wanted=None)
+        with moved.adapter.evaluating():
+            moved._scores(preparation.samples[0])  # Meet a model that fails there now.
+        return moved
 
     def describe(self, manifest: Manifest) -> None:
         convention = self.adapter.convention
@@ -232,7 +256,7 @@ class OwnModel:
             )
 
     def census_devices(self) -> list[str]:
-        return [self.device]
+        return every_device(self.device) if self.exact else [self.device]
 
     def engine(self, device: str) -> Engine:
         if self.exact:
@@ -257,10 +281,10 @@ class OwnModel:
         return self.adapter(self.adapter.tensor(counts[None]))[0]
 
     def _on(self, device: str) -> Adapter:
-        """A bare function's tensors cannot be moved, so it stays where it is."""
+        """A bare function's tensors cannot be moved, and a graph's model need not be."""
         owner = self.adapter.owner
         movable = isinstance(owner, nn.Module) and owner.state_dict() and device != self.device
-        return replace(self.adapter, device=device) if movable else self.adapter
+        return replace(self.adapter, device=device) if movable and not self.exact else self.adapter
 
 
 def recalled_readout(request: Request, study: Study) -> Any:

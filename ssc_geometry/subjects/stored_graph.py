@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ssc_geometry.models.adapter import Adapter
+from ssc_geometry.models.devices import choose_device
 from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.exact_form import GRAPH_FILE, stored_form
@@ -27,14 +28,14 @@ class StoredGraph(OwnModel):
     @classmethod
     def recall(cls, request: Request, study: Study) -> Self:
         assert study.manifest.checkpoint is not None
-        adapter = Adapter(_absent_model, device=request.device)
-        return cls(adapter, study.manifest.checkpoint, exact=stored_form(study, request.dense))
+        form, wanted = stored_form(study, request.dense), choose_device(request.device or "cpu")
+        return cls(Adapter(_absent_model), study.manifest.checkpoint, exact=form, wanted=wanted)
 
     def fitted_to(self, counts: np.ndarray, frame_shape: tuple[int, ...]) -> Self:
         return self
 
     def prepare(self, preparation: Preparation) -> Self:
-        return self
+        return self._with_device(preparation)
 
 
 def _absent_model(counts: Tensor) -> NoReturn:

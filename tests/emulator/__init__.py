@@ -17,7 +17,9 @@ import pytest
 import torch
 
 from ssc_geometry.compiler.cuda.backend import Cuda
-from ssc_geometry.compiler.cuda.card import Card, open_card
+from ssc_geometry.compiler.cuda.card import Card
+from ssc_geometry.engines.graph import on_card
+from ssc_geometry.models import gpu
 
 HERE = Path(__file__).parent
 # Without optimisation it compiles several times sooner, and that is most of a test's time.
@@ -68,7 +70,27 @@ def emulated():
 
 @cache
 def card_or_emulator():
-    return Cuda(open_card("cuda")) if torch.cuda.is_available() else emulated()
+    return on_card.backend_of("cuda") if torch.cuda.is_available() else emulated()
+
+
+def plug_in(monkeypatch, backends):
+    """Give the machine these back ends as its cards. Torch and the model stay on the CPU."""
+    monkeypatch.setattr(gpu, "is_present", lambda: True)
+    monkeypatch.setattr(gpu, "why_unusable", lambda device="cuda": None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(backends))
+    monkeypatch.setattr(on_card, "backend_of", lambda name: backends[torch.device(name).index or 0])
+
+
+def counting_launches(card, monkeypatch):
+    """A list that gains the warps of each launch."""
+    launches, run = [], card.run
+
+    def counted(function, warps, *arguments):
+        launches.append(warps)
+        run(function, warps, *arguments)
+
+    monkeypatch.setattr(card, "run", counted)
+    return launches
 
 
 @cache

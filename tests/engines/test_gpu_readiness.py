@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 import torch
@@ -40,16 +39,19 @@ def driver(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("version", "cuda", "cause"),
+    ("kind", "cause"),
     [
-        ("535.183.01", "13.0", "driver of 580 or later, and this one is 535"),
-        ("580.65.06", None, "built without CUDA"),
-        ("535.183.01", "12.6", "finds no GPU"),
+        (AssertionError, "Torch not compiled with CUDA enabled"),
+        (RuntimeError, "The NVIDIA driver on your system is too old"),
+        (RuntimeError, "CUDA error: no kernel image is available"),
     ],
 )
-def test_an_unusable_card_is_named_once(driver, monkeypatch, caplog, version, cuda, cause):
-    driver(version)
-    monkeypatch.setattr(torch.version, "cuda", cuda)
+def test_an_unusable_card_is_named_once(driver, monkeypatch, caplog, kind, cause):
+    def fail(*_, **__):
+        raise kind(f"{cause}\nFor debugging consider")
+
+    driver("535.183.01")
+    monkeypatch.setattr(torch, "ones", fail)
     assert choose_device(None) == choose_device(None) == "cpu"
     (line,) = caplog.messages
     assert cause in line and "\n" not in line
@@ -65,21 +67,8 @@ def test_a_card_that_was_declined_is_not_mentioned(driver, monkeypatch, caplog):
     assert not caplog.messages
 
 
-def test_a_card_that_torch_has_no_code_for(monkeypatch):
-    def fail(*_, **__):
-        raise RuntimeError("CUDA error: no kernel image is available\nFor debugging consider")
-
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch, "ones", fail)
-    with pytest.raises(InputError, match=r"no kernel image is available\)"):
-        choose_device("cuda")
-    with pytest.raises(InputError, match="only 1 GPU"):
-        choose_device("cuda:1")
-
-
-@pytest.mark.parametrize("cause", ["capability", "extra", "compiler", "headers", "no int8"])
-def test_without_kernels_the_definition_runs(monkeypatch, caplog, tmp_path, cause):
+@pytest.mark.parametrize("cause", ["capability", "extra", "no int8"])
+def test_without_kernels_the_definition_runs(monkeypatch, caplog, cause):
     cuda = pytest.importorskip("ssc_geometry.networks.spikescr.exact.cuda.arithmetic")
 
     def fail(device):
@@ -91,10 +80,6 @@ def test_without_kernels_the_definition_runs(monkeypatch, caplog, tmp_path, caus
     for name in ("memory_reserved", "memory_allocated"):
         monkeypatch.setattr(torch.cuda, name, lambda device: 0)
     monkeypatch.setattr(on_gpu, "find_spec", lambda name: None if cause == "extra" else name)
-    monkeypatch.setenv("CC", "no-such-program" if cause == "compiler" else sys.executable)
-    monkeypatch.setattr(gpu.sysconfig, "get_path", lambda name: tmp_path)
-    if cause != "headers":
-        (tmp_path / "Python.h").touch()
     monkeypatch.setattr(cuda, "try_kernels", fail)
 
     engine = ExactEngine(random_network(Shape(5, 3, 12, 20, 1, 6, 3), 0), dense=True)

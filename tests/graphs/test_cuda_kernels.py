@@ -12,10 +12,11 @@ from pathlib import Path
 import emulator
 import numpy as np
 import pytest
-from emulator import card_or_emulator, emulated, emulated_card
+from emulator import card_or_emulator, counting_launches, emulated, emulated_card
 from graph_checks import hold_to_the_card, hold_to_the_definition, sparse_counts
 from random_networks import random_moves
 from test_compiler import driver_of, every_kind_of_kernel
+from test_edges import HUGE, PLAIN, TINY, UNDEFINED
 
 from ssc_geometry.compiler.code import F64, I32, I64
 from ssc_geometry.compiler.cuda import frame, nvrtc
@@ -23,7 +24,9 @@ from ssc_geometry.compiler.cuda.backend import TUNING, Cuda, longest_first
 from ssc_geometry.compiler.cuda.code import BARRIER, CudaCode
 from ssc_geometry.compiler.program import Program
 from ssc_geometry.engines.graph.probes import DenseProbe
+from ssc_geometry.engines.guard import same_bits
 from ssc_geometry.graph.definition import Definition
+from ssc_geometry.graph.nodes import Constant, Elementwise, Gather, Graph, Input, Part
 from ssc_geometry.support.errors import CheckError
 
 slow = pytest.mark.slow
@@ -31,6 +34,25 @@ slow = pytest.mark.slow
 
 def test_every_kind_of_kernel_equals_the_definition_and_can_rebase():
     hold_to_the_definition(every_kind_of_kernel(), card_or_emulator())
+
+
+@slow
+@pytest.mark.parametrize("name", ["div", "sqrt", "floor", "trunc", "round", "exp", "log", "tanh"])
+def test_an_operation_has_the_cpus_bits_at_its_edges(name):
+    """A count of 1 swaps an ordinary operand for an odd one."""
+    odd = np.float32([PLAIN + TINY + HUGE + UNDEFINED])
+    size, once = odd.size, np.ones(1, bool)
+    nodes = (
+        Input(size, once),
+        Constant(size, once, odd, np.zeros(1, int)),
+        Constant(size, once, odd[:, ::-1].copy(), np.zeros(1, int)),
+        Elementwise(size, once, "where", (0, 1, 2)),
+        Elementwise(size, once, name, (3, 2) if name == "div" else (3,)),
+        Gather(size, once, (Part(4, 0, once, np.arange(size), np.arange(size)),), 1),
+    )
+    graph, counts = Graph(nodes, 1), np.ones((1, size), np.uint16)
+    found = Program(graph, card_or_emulator()).silence.rebased(counts).scores
+    assert same_bits([found], [Definition(graph).scores(counts[None])])
 
 
 def test_the_cpu_makes_a_cards_clean_runs():
@@ -111,18 +133,6 @@ def test_the_queue_begins_with_the_longest():
     assert queue.tolist() == [[0, 5], [0, 1], [1, 1], [1, 0], [0, 0], [0, 2]]
 
 
-def watched(card, monkeypatch):
-    """The warps of each launch."""
-    launches, run = [], card.run
-
-    def counted(function, warps, *arguments):
-        launches.append(warps)
-        run(function, warps, *arguments)
-
-    monkeypatch.setattr(card, "run", counted)
-    return launches
-
-
 def test_sources_of_any_length_share_a_launch_and_keep_their_own_errors(monkeypatch):
     backend, gate = card_or_emulator(), threading.Event()
     calls, expected = [], []
@@ -132,7 +142,7 @@ def test_sources_of_any_length_share_a_launch_and_keep_their_own_errors(monkeypa
         calls.append(partial(program.silence.rebased(counts).evaluate, moves.edits(), len(moves)))
         expected.append(DenseProbe(Definition(graph), counts).evaluate(moves).scores.tobytes())
     too_large = partial(program.silence.evaluate, np.array([[0], [0], [0], [2**30]]), 1)
-    launches = watched(backend.card, monkeypatch)
+    launches = counting_launches(backend.card, monkeypatch)
     for _ in range(2):  # The card is busy until all calls wait.
         backend.launcher.submit(gate.wait, 60)
     with ThreadPoolExecutor(len(calls) + 1) as pool:
@@ -147,7 +157,7 @@ def test_sources_of_any_length_share_a_launch_and_keep_their_own_errors(monkeypa
 
 def test_little_free_memory_means_fewer_warps(monkeypatch):
     card = emulated_card(free_bytes=1000)
-    launches = watched(card, monkeypatch)
+    launches = counting_launches(card, monkeypatch)
     hold_to_the_card(every_kind_of_kernel(), backend=Cuda(card))
     assert set(launches) == {1}
 

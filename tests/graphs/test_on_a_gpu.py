@@ -36,11 +36,13 @@ def test_the_definition_on_the_device_equals_the_kernels(seed):
     assert all_bits(dense.open(counts), moves, 4) == all_bits(kernels.open(counts), moves, 4)
 
 
-def test_a_study_with_an_attack_has_the_cpus_records(tmp_path):
+@pytest.mark.parametrize("how", [{"dense": True}, {"device": DEVICE}], ids=["dense", "kernels"])
+def test_a_study_with_an_attack_has_the_cpus_records(tmp_path, how):
     model, pairs = network_and_pairs()
     options = {"stages": ["attack"], "sources": 2, "max_moves": 2, "attack_budget": 300}
     audit = partial(ssc_geometry.audit, inputs=pairs, engine="exact", quiet=True, **options)
-    found = audit(model, out=tmp_path / "device", dense=True)
+    found = audit(model, out=tmp_path / "device", **how)
+    assert {weight.device.type for weight in model.parameters()} == {DEVICE}
     expected = audit(model.cpu(), out=tmp_path / "cpu")
     assert len(found.table("attacks")) == 2
     for table in ("candidates", "attacks"):

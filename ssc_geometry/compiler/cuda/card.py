@@ -89,4 +89,5 @@ def open_card(name: str) -> Card:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError as error:
         raise RuntimeError(f"NVIDIA's driver cannot be loaded: {error}.") from None
+    nvrtc.library()
     return Card(torch.empty(0, device=name).device, driver)

@@ -64,4 +64,4 @@ def library() -> ctypes.CDLL:
             ctypes.CDLL(str(builtins))
         return ctypes.CDLL(str(path or name))
     except OSError as error:
-        raise RuntimeError(f"NVRTC cannot be loaded ({error}). Install torch from PyPI.") from None
+        raise RuntimeError(f"NVRTC, which comes with torch, cannot be loaded: {error}.") from None

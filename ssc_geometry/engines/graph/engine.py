@@ -24,7 +24,7 @@ _CHUNK = 2048
 # The guard gives the definition up to so many moves, and fewer if they would hold more values.
 _GUARDED_MOVES, _GUARDED_VALUES = 6, 2**26
 _CALL_A_GUARDED_MOVE = 32
-_PROGRAMS_KEPT = 3
+PROGRAMS_KEPT = 3
 # The definition is quicker than compiling for a job within these.
 _DENSE_OPERATIONS, _DENSE_ELEMENTS = 20_000, 20_000_000
 
@@ -40,8 +40,9 @@ class GraphEngine:
         self.graphs, self.dense = graphs, dense
         self.device = device if dense else "cpu"
         self.boundaries: Sequence[str] = [b.name for b in next(iter(graphs.values())).boundaries]
-        self._programs = lru_cache(_PROGRAMS_KEPT)(Program)
-        self._counting = lru_cache(_PROGRAMS_KEPT)(counting_near_threshold)
+        self._backend = CPU
+        self._programs = lru_cache(PROGRAMS_KEPT)(Program)
+        self._counting = lru_cache(PROGRAMS_KEPT)(counting_near_threshold)
         self._building = threading.Lock()
         self._guarded: set[Graph] = set()
 
@@ -62,7 +63,7 @@ class GraphEngine:
         if isinstance(near, KernelProbe) and near.clean.program.graph is graph:
             return KernelProbe(near.clean.rebased(counts))
         with self._building:
-            silence = self._programs(graph, CPU).silence
+            silence = self._programs(graph, self._backend).silence
         return KernelProbe(silence.rebased(counts))
 
     def guard(self, counts: np.ndarray, moves: Moves) -> None:
@@ -75,7 +76,7 @@ class GraphEngine:
         call = moves[:: len(moves) // (_CALL_A_GUARDED_MOVE * runs) + 1]
         define = partial(defined_answers, graph, counts)
         if not agrees_with_definition(self.open(counts), call, define, runs, boundaries):
-            raise disagreement(self.device, self.dense)
+            raise disagreement(self.device)
         if len(call) >= runs:
             self._guarded.add(graph)
 

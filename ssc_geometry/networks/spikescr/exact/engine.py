@@ -41,7 +41,7 @@ class ExactEngine:
         call = probe.full_batch(moves) if len(moves) else moves
         define, boundaries = partial(answers_of, definition), range(len(self.boundaries))
         if not agrees_with_definition(probe, call, define, _GUARDED_MOVES, boundaries):
-            raise disagreement(self.device, self.dense)
+            raise disagreement(self.device)
 
     def threads(self, workers: int) -> int:
         return workers if self.device == "cpu" else 1

@@ -49,8 +49,6 @@ def _obstacle(device: str) -> str | None:
         return "Its kernels need a card of compute capability 8.0 or later."
     if find_spec("triton") is None:
         return "Its kernels need Triton. Install the extra [cuda]."
-    if missing := gpu.missing_build_tool():
-        return missing
     try:
         from ssc_geometry.networks.spikescr.exact.cuda.arithmetic import try_kernels
 

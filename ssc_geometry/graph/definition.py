@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ssc_geometry.graph.editing import sources
 from ssc_geometry.graph.grids import LARGEST_TERM, TERM_TOO_LARGE
 from ssc_geometry.graph.nodes import (
     Constant,
@@ -38,6 +39,11 @@ class Definition:
         self.graph, self.device = graph, device
         self._tensors: dict[tuple[int, torch.dtype], Tensor] = {}
         self._is_whole, self._table = cache(graph.is_whole), cache(Reduce.table)
+        # A step's values are let go as early as can be: a deep network has hundreds of large ones.
+        last = {n: max(n, reader) for reader, node in enumerate(graph.nodes) for n in sources(node)}
+        self._last_read_by: list[list[int]] = [[] for _ in graph.nodes]
+        for number in range(len(graph.nodes) - 1):
+            self._last_read_by[last.get(number, number)].append(number)
 
     def scores(self, counts: np.ndarray, watch: Watcher | None = None) -> np.ndarray:
         """From counts [batch, horizon, features] to scores [batch, classes]."""
@@ -46,11 +52,12 @@ class Definition:
         needed = np.stack([node.steps for node in nodes], axis=1)
         values: list[dict[int, Tensor]] = [{} for _ in nodes]  # By node, then by step.
         for step in range(self.graph.steps):
-            for number in np.flatnonzero(needed[step]).tolist():
-                value = self._value(nodes[number], step, values, inputs)
-                values[number][step] = watch(number, step, value) if watch else value
-            for remembered, lag in zip(values[:-1], lags, strict=False):
-                remembered.pop(step - lag, None)
+            for number, is_needed in enumerate(needed[step].tolist()):
+                if is_needed:
+                    value = self._value(nodes[number], step, values, inputs)
+                    values[number][step] = watch(number, step, value) if watch else value
+                for spent in self._last_read_by[number]:
+                    values[spent].pop(step - lags[spent], None)
         return values[-1][self.graph.steps - 1].cpu().numpy().copy()
 
     def integer_sums(self, node: IntegerSum, x: Tensor) -> Tensor:

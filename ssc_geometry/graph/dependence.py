@@ -87,7 +87,9 @@ class Spread:
     def _on_twins(self, operation: Operation, name: str) -> list[np.ndarray]:
         twins = {key: self._twin(value) for key, value in operation.arguments.items()}
         twins.pop("dtype", None)
-        if name in _LIKE_A_MAXIMUM:
+        if name == "convolution" and twins["groups"] == 1 and not twins["transposed"]:
+            results = [_convolved(operation, twins)]
+        elif name in _LIKE_A_MAXIMUM:
             results = [twins["self"].amax(twins.get("dim", ()))]
         else:
             results = arrays_in(operation.func(**twins))
@@ -121,6 +123,14 @@ class Spread:
             more = np.full(length - len(flat), place.memory in self._everywhere)
             flat = self.marks[place.memory] = np.concatenate([flat, more])
         return np.ndarray(place.shape, bool, flat, place.offset, place.stride)
+
+
+def _convolved(operation: Operation, twins: dict[str, Any]) -> Tensor:
+    """Every channel meets every other, so one can stand for all. That spares a wide product."""
+    merged = {"input": twins["input"].sum(1, True), "weight": twins["weight"].sum((0, 1), True)}
+    if twins["bias"] is not None:
+        merged["bias"] = twins["bias"].sum(0, True)
+    return operation.func(**twins | merged).expand(operation.results[0].shape)
 
 
 @cache

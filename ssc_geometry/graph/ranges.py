@@ -71,8 +71,8 @@ def node_ranges(nodes: Sequence[Node]) -> list[Range]:
     while not settled:
         settled = True
         for number, node in enumerate(nodes):
-            found = _range_of(node, ranges)
             before = ranges.get(number)
+            found = before if before and isinstance(node, Constant) else _range_of(node, ranges)
             if before is not None and found | before == before:
                 continue
             if before is not None:
@@ -112,7 +112,7 @@ def _range_of(node: Node, known: dict[int, Range]) -> Range:
 def _range_of_values(values: np.ndarray) -> Range:
     if not np.isfinite(values).all():
         return Range()
-    wide = values.astype(np.float64)
+    wide = np.unique(values).astype(np.float64)
     fitting = (n for n in range(_MOST_PLACES + 1) if not (np.ldexp(wide, n) % 1).any())
     return Range(float(wide.min()), float(wide.max()), next(fitting, math.inf))
 

@@ -22,10 +22,15 @@ class TraceSums:
 
     def add(self, number: int, outputs: np.ndarray, clean: np.ndarray) -> None:
         """One step of one tap: [neighbor, element] and [element]."""
-        a, c = outputs.astype(np.float64), clean.astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            (changed,) = np.nonzero((outputs - clean).any(0))
+        # The rest would add zeros, so only the rounds that hold a change are taken.
+        elements = np.unique(changed // RUNNING_SUMS)[:, None] * RUNNING_SUMS + range(RUNNING_SUMS)
+        inside = elements < len(clean)
+        a, c = (
+            np.where(inside, x[..., elements * inside], 0).astype(float) for x in (outputs, clean)
+        )
         change = a - c
         terms = np.stack([abs(change), change**2, change, a**2 - c**2, (a > 0.5) != (c > 0.5)], 1)
-        padded = np.pad(terms, [(0, 0), (0, 0), (0, -len(c) % RUNNING_SUMS)])
-        rounds = padded.reshape(*terms.shape[:2], -1, RUNNING_SUMS)
         running = self.sums[:, self._positions[number]]
-        running[:] = np.concatenate([running[:, :, None], rounds], axis=2).cumsum(2)[:, :, -1]
+        running[:] = np.concatenate([running[:, :, None], terms], axis=2).cumsum(2)[:, :, -1]

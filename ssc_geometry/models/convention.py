@@ -38,6 +38,7 @@ class Convention:
     least_batch: int = 1  # A smaller batch is filled up with copies.
     most_batch: int | None = None  # A larger batch is split.
     any_length: bool = False  # Whether it is known to take a short input, which is cheap to try.
+    few_steps: bool = False  # Whether its frames are so large that a short input must be shorter.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layout", checked_layout(self.layout))

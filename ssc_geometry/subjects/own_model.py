@@ -22,7 +22,7 @@ from ssc_geometry.records.verify import find_bound_file
 from ssc_geometry.request import ModelFactory, Request
 from ssc_geometry.subjects.check import check_model, settle_convention
 from ssc_geometry.subjects.check.reading import with_modules
-from ssc_geometry.subjects.check.runs import Cost, excerpt
+from ssc_geometry.subjects.check.runs import PROBE_STEPS, Cost, excerpt
 from ssc_geometry.subjects.check.verdict import ROUNDING, Finding, gaps
 from ssc_geometry.subjects.checkpoint_key import checkpoint_key
 from ssc_geometry.subjects.exact_form import ExactForm, choose_form
@@ -215,7 +215,8 @@ class OwnModel:
         if request.engine == "general":
             return self
         if not (request.boundaries or request.outcomes_only or request.verdict_only):
-            traced = default_boundaries(self.adapter, excerpt(self.adapter, preparation.samples[0]))
+            short = excerpt(self.adapter, preparation.samples[0], PROBE_STEPS)
+            traced = default_boundaries(self.adapter, short)
         # The name of a default folder depends on the engine, so look under both.
         stored = preparation.stored(replace(self, exact=ExactForm({}, False), boundaries=traced))
         if stored is None and request.engine == "auto":

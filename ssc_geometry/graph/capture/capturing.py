@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ssc_geometry.graph.capture.names import ENTRY_SHIFT, constant_values
+from ssc_geometry.graph.capture.names import constant_values, entries_among
 from ssc_geometry.graph.capture.proof import prove_on_run
 from ssc_geometry.graph.capture.recorder import Recorder
 from ssc_geometry.graph.capture.rolling import Rolled
@@ -91,5 +91,5 @@ def _mark(recorder: Recorder, tap: _Tap, output: Tensor) -> Tensor | None:
         constants = constant_values(marked[marked < 0]).astype(np.float64)
         tap.size += marked.size
         tap.constant_energy += float(np.square(constants).sum())
-        tap.entries.update(np.unique(marked[marked >= 0] >> ENTRY_SHIFT).tolist())
+        tap.entries.update(entries_among(marked))
     return copy

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ssc_geometry.graph.capture.names import ENTRY_SHIFT
+from ssc_geometry.graph.capture.names import entries_among
 from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.grids import WHOLE_LIMIT
 
@@ -22,7 +22,7 @@ class Limits:
         self.finite: set[int] = set()  # Entries that the scores may no longer read.
 
     def demand_whole(self, names: np.ndarray) -> None:
-        self._whole.update(_entries(names))
+        self._whole.update(entries_among(names))
 
     def demand_whole_since(self, tape: Tape, first: int) -> None:
         """Of every step of one operation on whole numbers, which began with the entry `first`."""
@@ -30,14 +30,10 @@ class Limits:
         self._whole.update(n for n, entry in recent if entry.operation.startswith(_GROWING))
 
     def demand_finite(self, names: np.ndarray) -> None:
-        self.finite.update(_entries(names))
+        self.finite.update(entries_among(names))
 
     def by_node(self, node_of_entry: Mapping[int, int]) -> dict[int, float]:
         """The size that each of these nodes must stay below."""
         limits = {node_of_entry[entry]: math.inf for entry in sorted(self.finite)}
         whole = sorted(self._whole & node_of_entry.keys())
         return limits | {node_of_entry[entry]: WHOLE_LIMIT for entry in whole}
-
-
-def _entries(names: np.ndarray) -> list[int]:
-    return np.unique(names[names >= 0] >> ENTRY_SHIFT).tolist()

@@ -14,6 +14,19 @@ ELEMENT_MASK = 2**ENTRY_SHIFT - 1
 OPAQUE = 2**62  # Plus the number of the reason.
 
 
+def unspread(names: np.ndarray) -> np.ndarray:
+    """Undo a broadcast: an axis that only repeats its first element gets a length of 1."""
+    if all(names.strides):
+        return names
+    return names[tuple(slice(None if stride else 1) for stride in names.strides)]
+
+
+def entries_among(names: np.ndarray) -> list[int]:
+    entries = (names >> ENTRY_SHIFT).ravel("K")
+    firsts = entries[:1], entries[1:][entries[1:] != entries[:-1]]  # Runs are long.
+    return [entry for entry in np.unique(np.concatenate(firsts)).tolist() if entry >= 0]
+
+
 def names_of_entry(entry: int, size: int) -> np.ndarray:
     first = entry << ENTRY_SHIFT
     return np.arange(first, first + size)

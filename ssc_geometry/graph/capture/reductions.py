@@ -6,7 +6,7 @@ from functools import cache, reduce
 import numpy as np
 
 from ssc_geometry.graph.capture.names import constant, is_constant
-from ssc_geometry.graph.capture.tape import Tape, order_within_entry, restore_order
+from ssc_geometry.graph.capture.tape import Tape, restore_order
 from ssc_geometry.graph.windows import Sliding, Window
 
 _NEUTRAL = {"add": constant(0), "max": constant(-math.inf), "min": constant(math.inf)}
@@ -37,7 +37,7 @@ def pool(tape: Tape, operation: str, names: np.ndarray, window: Window) -> np.nd
         return None
     channels, space = names.shape[1], names.shape[2:]
     layers = []
-    for cut in tape.by_step(tape.steps_of(names.reshape(len(names), -1).max(1))):
+    for cut in tape.by_step(tape.steps_of(names.max(tuple(range(1, names.ndim))))):
         images = np.moveaxis(names[cut], 1, -1)
         operand = tape.operand(images.ravel(), images.size)
         if operand.whole is None:
@@ -65,8 +65,8 @@ def _in_one_step(tape: Tape, operation: str, rows: np.ndarray) -> np.ndarray:
     if rows.shape[1] == 1 or is_constant(rows):
         return reduce(lambda a, b: tape.elementwise(operation, a, b), rows.T)
     step = int(tape.steps_of(rows).max())
-    order = order_within_entry(rows.max(1))
-    ordered = rows if order is None else rows[order]
+    order = tape.order_within_entry(rows.max(1))
+    ordered = rows if order is None else rows[order.sorting]
     operand = tape.operand(ordered.ravel(), ordered.size)
     names = tape.record(f"reduce {operation} {rows.shape[1]}", step, len(rows), (operand,))
     return restore_order(names, order)

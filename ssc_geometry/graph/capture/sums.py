@@ -29,7 +29,7 @@ class Sums:
     def linear(self, names: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """[row, group, k] with weights [group, k, c] and biases [group, c], to [row, group, c]."""
         result = np.empty((len(names), *bias.shape), np.int64)
-        for cut in self._tape.by_step(self._tape.steps_of(names).max((1, 2))):
+        for cut in self._tape.by_step(self._tape.brief_steps(names).max((1, 2))):
             rows = names[cut]
             weights = self._shared(_counting(rows.shape), weight, bias)
             result[cut] = self._one_step(rows, weights).reshape(-1, *bias.shape)
@@ -41,7 +41,7 @@ class Sums:
         """[batch, channel, *space] with torch's kernel, to the same layout."""
         weight = kernel.reshape(groups, len(kernel) // groups, -1).transpose(0, 2, 1)
         bias = bias.reshape(groups, -1)
-        steps = self._tape.steps_of(names).astype(np.int32)
+        steps = self._tape.brief_steps(names)
         positions = window.positions(names.shape[2:])
         result = np.empty((len(names), len(kernel), *positions), np.int64)
         for cut in self._tape.by_step(steps.reshape(len(names), -1).max(1)):
@@ -92,13 +92,12 @@ class Sums:
         return np.concatenate(outputs, axis)
 
     def _one_step(self, names: np.ndarray, weights: Weights, earliest_step: int = -1) -> np.ndarray:
-        step = max(int(self._tape.steps_of(names).max()), earliest_step)
-        index = weights.index
+        operand, index = self._tape.operand(names.ravel(), names.size), weights.index
+        step = max([earliest_step, *(self._tape.entries[p.entry].step for p in operand.pieces)])
         if step < 0:
             table = index.table() if isinstance(index, Sliding) else index
             terms = np.append(constant_values(names.ravel()), 0)[table].astype(np.float64)
             return constant(np.einsum("pgk,gkc->pgc", terms, weights.weight) + weights.bias).ravel()
-        operand = self._tape.operand(names.ravel(), names.size)
         positions = index.positions if isinstance(index, Sliding) else len(index)
         return self._tape.record("sum", step, positions * weights.bias.size, (operand,), weights)
 

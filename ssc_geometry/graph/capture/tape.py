@@ -10,23 +10,27 @@ will be one node. Any such grouping gives the right values; a good one gives a s
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from functools import reduce
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ssc_geometry.graph.capture.arrays import Arrays, Order
 from ssc_geometry.graph.capture.names import (
-    ELEMENT_MASK,
     ENTRY_SHIFT,
     ZERO,
     constant,
     constant_values,
     names_of_entry,
+    unspread,
 )
 from ssc_geometry.graph.nodes import CaptureError
 from ssc_geometry.graph.operations import COMPARISONS, DECISIONS, in_torch
 
 MOST_STREAMS = 2_000
+_LONG_ROW = 1024
 _CONSTANTS, _SEVERAL = -1, -2  # Where names come from, if not from one entry.
 
 
@@ -64,9 +68,8 @@ class Tape:
         self._steps = np.full(1024, -1)  # By entry. The last one stands for the constants.
         self._streams: dict[Hashable, int] = {}
         self._repeats: Counter[Hashable] = Counter()
-        self._arrays: dict[Hashable, np.ndarray] = {}
-        self._counting: dict[int, np.ndarray] = {}
-        self._zero = self._constant_row(ZERO)
+        self._arrays = Arrays()
+        self._zero = self._arrays.constants(ZERO, ())
         self.input = np.stack([self.record("input", t, features, ()) for t in range(horizon)])
 
     def record(
@@ -100,6 +103,19 @@ class Tape:
         """Each element's step, or −1 for a constant."""
         return self._steps[names >> ENTRY_SHIFT]
 
+    def brief_steps(self, names: np.ndarray) -> np.ndarray:
+        """The same, with a length of 1 for last axes along which the entry stays the same."""
+        for leading in range(1, names.ndim):
+            if prod(names.shape[leading:]) >= _LONG_ROW and names.shape[leading - 1] > 1:
+                last_axes = tuple(range(leading, names.ndim))
+                least, most = (
+                    names.min(last_axes, keepdims=True),
+                    names.max(last_axes, keepdims=True),
+                )
+                if np.array_equal(least >> ENTRY_SHIFT, most >> ENTRY_SHIFT):
+                    return self.steps_of(most)
+        return self.steps_of(names)
+
     def is_sequence(self, steps: np.ndarray) -> bool:
         """Whether these are the steps of a sequence, and not one step with a few delays."""
         last = steps.max()
@@ -127,9 +143,9 @@ class Tape:
             return constant(in_torch(operation, *values).numpy())
         if _SEVERAL not in sources:
             return self._one_step(operation, arguments, sources, details)
-        steps = np.full(shape, -1, np.int32)
-        for names in arguments:
-            np.maximum(steps, self.steps_of(names), out=steps, casting="unsafe")
+        each = [self.brief_steps(unspread(names)) for names in arguments]
+        steps = reduce(np.maximum, (x for x in each if x.max() >= 0))
+        steps = steps.reshape((1,) * (len(shape) - steps.ndim) + steps.shape)
         cuts = list(self.by_step(steps))
         if len(cuts) == 1:
             return self._one_step(operation, arguments, sources, details)
@@ -140,32 +156,13 @@ class Tape:
             result[cut] = self.elementwise(operation, *pieces, details=details)
         return result
 
-    def operand(self, names: np.ndarray, size: int, source: int | None = None) -> Operand:
-        """`names` is flat, or one constant. `source` spares looking for where they come from."""
-        source = _source(names) if source is None else source
-        if source == _CONSTANTS:
-            return Operand(size, (), self._constant_row(names))
-        if source != _SEVERAL:
-            counting, origins = self._count_to(size), self._indices(names)  # The lower halves.
-            is_whole = origins is counting and self.entries[source].size == size
-            piece = Piece(source, counting, origins)
-            return Operand(size, (piece,), self._zero, source if is_whole else None)
-        entries = names >> ENTRY_SHIFT
-        order = np.argsort(entries, kind="stable")
-        pieces = [
-            Piece(int(entries[at[0]]), self._indices(at), self._indices(names[at] & ELEMENT_MASK))
-            for at in np.split(order, np.flatnonzero(np.diff(entries[order])) + 1)
-            if entries[at[0]] >= 0
-        ]
-        return Operand(size, tuple(pieces), self._constant_row(np.where(entries < 0, names, ZERO)))
+    def operand(self, names: np.ndarray, size: int) -> Operand:
+        """`names` is flat, or one constant."""
+        return self._operand(names, (size,), _source(names), None)
 
-    def shared(self, array: np.ndarray) -> np.ndarray:
-        """One read-only copy for all arrays that are equal, so that `id` can compare them."""
-        content = array.tobytes()
-        key = array.dtype.str, array.shape, content
-        if key not in self._arrays:
-            self._arrays[key] = np.frombuffer(content, array.dtype).reshape(array.shape)
-        return self._arrays[key]
+    def order_within_entry(self, names: np.ndarray) -> Order | None:
+        """The order that sorts flat names of one entry. None if they are sorted, or of several."""
+        return self._arrays.order(self._arrays.indices(names)) if _source(names) >= 0 else None
 
     def observe(self, names: np.ndarray, result: torch.Tensor) -> None:
         """Keep the model's own values of those elements that are decisions, such as spikes."""
@@ -182,25 +179,47 @@ class Tape:
     def _one_step(
         self, operation: str, arguments: tuple[np.ndarray, ...], sources: list[int], details: Any
     ) -> np.ndarray:
-        spread = np.broadcast(*arguments)
-        shape, size = spread.shape, spread.size
-        flat = [_flat(names, shape) for names in arguments]
+        shape = np.broadcast(*arguments).shape
         steps = [
             int(self.steps_of(names).max() if source == _SEVERAL else self._steps[source])
-            for names, source in zip(flat, sources, strict=True)
+            for names, source in zip(arguments, sources, strict=True)
         ]
         step = max(steps)
         # The result takes the order of its newest argument. So a layer keeps the order of its
         # weighted sum, channels last, however the model permutes its tensors.
-        newest = steps.index(step)
-        order = None if sources[newest] == _SEVERAL else _sorting_order(flat[newest])
-        if order is not None:
-            flat = [names[order] if names.ndim else names for names in flat]
-        operands = tuple(map(self.operand, flat, [size] * len(flat), sources))
+        newest, order = steps.index(step), None
+        if sources[newest] != _SEVERAL:
+            order = self._arrays.order(self._arrays.indices(_spread(arguments[newest], shape)))
+        pairs = zip(arguments, sources, strict=True)
+        operands = tuple(self._operand(names, shape, source, order) for names, source in pairs)
         names = self._without_surrogate(operation, operands)
         if names is None:
-            names = self.record(operation, step, size, operands, details)
+            names = self.record(operation, step, operands[0].size, operands, details)
         return restore_order(names, order).reshape(shape)
+
+    def _operand(
+        self, names: np.ndarray, shape: tuple[int, ...], source: int, order: Order | None
+    ) -> Operand:
+        arrays, size = self._arrays, prod(shape)
+        if source == _CONSTANTS:
+            return Operand(
+                size, (), arrays.in_order(arrays.constants(unspread(names), shape), order)
+            )
+        if source != _SEVERAL:
+            origins = arrays.in_order(arrays.indices(_spread(names, shape)), order)
+            is_whole = origins is arrays.count_to(size) and self.entries[source].size == size
+            piece = Piece(source, arrays.count_to(size), origins)
+            return Operand(size, (piece,), self._zero, source if is_whole else None)
+        names = _spread(names, shape).ravel()[slice(None) if order is None else order.sorting]
+        entries = names >> ENTRY_SHIFT
+        by_entry = np.argsort(entries, kind="stable")
+        pieces = [
+            Piece(int(entries[at[0]]), arrays.indices(at), arrays.indices(names[at]))
+            for at in np.split(by_entry, np.flatnonzero(np.diff(entries[by_entry])) + 1)
+            if entries[at[0]] >= 0
+        ]
+        constants = arrays.constants(np.where(entries < 0, names, ZERO), (size,))
+        return Operand(size, tuple(pieces), constants)
 
     def _without_surrogate(
         self, operation: str, operands: tuple[Operand, ...]
@@ -237,30 +256,12 @@ class Tape:
                 pending += [(p.entry, q.entry) for p, q in pieces]
         return True
 
-    def _constant_row(self, names: np.ndarray) -> np.ndarray:
-        flat = names.reshape(-1)
-        uniform = len(flat) == 1 or (flat == flat[0]).all()
-        return self.shared(constant_values(flat[:1] if uniform else flat))
-
-    def _indices(self, positions: np.ndarray) -> np.ndarray:
-        return self.shared(positions.astype(np.int32))
-
-    def _count_to(self, size: int) -> np.ndarray:
-        if size not in self._counting:
-            self._counting[size] = self._indices(np.arange(size))
-        return self._counting[size]
-
 
 def time_axis(steps: np.ndarray, axes: Any) -> tuple[int, np.ndarray]:
     """The axis along which the step changes most often, and the latest step at each position."""
     latest = {axis: steps.max(tuple(a for a in range(steps.ndim) if a != axis)) for axis in axes}
     axis = max(latest, key=lambda axis: len(np.unique(latest[axis])))
     return axis, latest[axis]
-
-
-def order_within_entry(names: np.ndarray) -> np.ndarray | None:
-    """The order that sorts flat names of one entry. None if they are sorted, or of several."""
-    return _sorting_order(names) if _source(names) >= 0 else None
 
 
 def _outline(entry: Entry) -> tuple:
@@ -277,26 +278,17 @@ def _readings(operation: str, terms: list[Any]) -> list[list[Any]]:
     return [terms, terms[::-1]] if operation == "add" else [terms]
 
 
-def _sorting_order(names: np.ndarray) -> np.ndarray | None:
-    return None if (names[1:] >= names[:-1]).all() else np.argsort(names, kind="stable")
-
-
-def restore_order(names: np.ndarray, order: np.ndarray | None) -> np.ndarray:
-    if order is None:
-        return names
-    restored = np.empty_like(names)
-    restored[order] = names
-    return restored
+def restore_order(names: np.ndarray, order: Order | None) -> np.ndarray:
+    """`names` are those of a whole entry, or all the same constant."""
+    return names if order is None or names[0] < 0 else order.ranks + names[0]
 
 
 def _source(names: np.ndarray) -> int:
     """The one entry that all these names belong to; or `_CONSTANTS`, or `_SEVERAL`."""
+    names = unspread(names)
     last = int(names.max() if names.ndim else names) >> ENTRY_SHIFT
     return last if last == _CONSTANTS or int(names.min()) >> ENTRY_SHIFT == last else _SEVERAL
 
 
-def _flat(names: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """One constant stays one number."""
-    if names.size == 1 and names.item() < 0:
-        return names.reshape(())
-    return (names if names.shape == shape else np.broadcast_to(names, shape)).ravel()
+def _spread(names: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return names if names.shape == shape else np.broadcast_to(names, shape)

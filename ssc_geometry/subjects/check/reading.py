@@ -16,6 +16,8 @@ from ssc_geometry.subjects.check.batch_sizes import with_batch_sizes
 from ssc_geometry.subjects.check.carrying import carries, surely_takes_state
 from ssc_geometry.subjects.check.chance import with_draw
 from ssc_geometry.subjects.check.runs import (
+    FEW_STEPS,
+    LARGE_FRAME,
     PROBE_STEPS,
     busy,
     differing,
@@ -107,27 +109,41 @@ def with_modules(adapter: Adapter, probe: np.ndarray) -> Adapter:
 
 
 def _read(adapter: Adapter, counts: np.ndarray, seed: int) -> Reading:
-    short = busy((PROBE_STEPS, counts.shape[1]))
+    brief, short = (busy((steps, counts.shape[1])) for steps in (FEW_STEPS, PROBE_STEPS))
+    first = [brief] if counts.shape[1] >= LARGE_FRAME else []
     # A model may insist on its own length, or on counts like its own.
-    for probe in (short, busy(counts.shape), counts):
+    for probe in (*first, short, busy(counts.shape), counts):
         adapter = with_modules(adapter, probe)
         try:
             rested, findings = with_rest(adapter, probe)
         except ModelError as error:
             failure = error
             continue
-        rested = _with_output_axes(rested, probe).called(any_length=probe is short)
+        rested = _with_output_axes(rested, probe)
+        rested = rested.called(
+            any_length=probe is short or probe is brief, few_steps=probe is brief
+        )
         try:
             with trial(rested):  # One step alone would hide swapped axes.
                 rested(rested.tensor((counts if len(counts) > 1 else probe)[None]))
         except ModelError as error:
             return Reading(rested, probe, error)
-        scores = scores_of(rested, probe[None])
-        if probe is counts or (scores is not None and np.isfinite(scores).all()):
+        if probe is counts or _tells(rested, probe):
             rested, of_chance = with_draw(rested, probe, seed)
             rested, of_sizes = with_batch_sizes(rested, probe)
             return Reading(rested, probe, None, findings + of_chance + of_sizes)
     return Reading(adapter, None, failure)
+
+
+def _tells(adapter: Adapter, probe: np.ndarray) -> bool:
+    """Whether it gets finite scores. In very few steps, it must also be seen to reach them."""
+    if not adapter.convention.few_steps:
+        scores = scores_of(adapter, probe[None])
+        return scores is not None and bool(np.isfinite(scores).all())
+    with suppress(ModelError):
+        trace = traced(adapter, probe[None], readout=True)
+        return trace.is_whole and bool(np.isfinite(trace.values[0]).all())
+    return False
 
 
 def _with_output_axes(adapter: Adapter, probe: np.ndarray) -> Adapter:

@@ -15,6 +15,7 @@ from ssc_geometry.models.parts import borrowed
 from ssc_geometry.subjects.check.verdict import ROUNDING
 
 PROBE_STEPS = 11  # Short, and a prime, which few other axes will equal.
+FEW_STEPS, LARGE_FRAME = 5, 2**14  # For frames of so many features, whose every step is costly.
 _BYTES_A_BATCH, _VALUES_A_BATCH = 2**29, 2**30
 _VALUES_AN_OPERATION = 2**13  # So many take as long as an operation on none.
 
@@ -32,12 +33,13 @@ def unlike(counts: np.ndarray) -> np.ndarray:
     return busy(counts.shape, 1, max(1, int(counts.max())))
 
 
-def excerpt(adapter: Adapter, counts: np.ndarray) -> np.ndarray:
+def excerpt(adapter: Adapter, counts: np.ndarray, steps: int | None = None) -> np.ndarray:
     """The busiest few steps of a long input, if the model takes so few."""
-    if not adapter.convention.any_length or len(counts) <= 2 * PROBE_STEPS:
+    steps = steps or (FEW_STEPS if adapter.convention.few_steps else PROBE_STEPS)
+    if not adapter.convention.any_length or len(counts) < 2 * steps:
         return counts
-    first = int(np.convolve(counts.sum(1), np.ones(PROBE_STEPS), "valid").argmax())
-    return counts[first : first + PROBE_STEPS]
+    first = int(np.convolve(counts.sum(1), np.ones(steps), "valid").argmax())
+    return counts[first : first + steps]
 
 
 @contextmanager

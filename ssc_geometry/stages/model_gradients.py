@@ -1,10 +1,13 @@
-"""The gradients of a model that has a surrogate of its own."""
+"""The gradients of a model that has a surrogate of its own, and a stand-in for one that has none."""
 
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
+
+# From counts [T,F] and weights of the scores [mixture, class] to gradients [mixture, T, F].
+ModelGradients = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def scores_and_gradients(
@@ -23,3 +26,10 @@ def scores_and_gradients(
             (gradient,) = torch.autograd.grad(scores, x, weights, retain_graph=True)
             gradients[row] = gradient[0].cpu().numpy()
     return scores.detach().cpu().numpy(), gradients
+
+
+def random_slope(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Each feature's counts gather at one time, or flee from it."""
+    distance = np.abs(np.arange(shape[0]) - rng.integers(shape[0]))[:, None]
+    pull = rng.normal(rng.normal(), 1, shape[1])
+    return (distance * pull + rng.normal(size=shape[1])).astype(np.float32)

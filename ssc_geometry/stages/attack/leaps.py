@@ -15,6 +15,7 @@ from ssc_geometry.perturbations.neighborhoods import NOWHERE
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.descent import Leads
 from ssc_geometry.stages.attack.trial import Position, Trial, lowest
+from ssc_geometry.stages.model_gradients import random_slope
 
 _LONGEST_RUN = 24
 _MOST_EVENTS = 2**14
@@ -93,7 +94,7 @@ def _leap(trial: Trial, leads: Leads, rival: int | None, softness: float) -> Ite
     while stalled < _PATIENCE:
         gradient = trial.gradient(position, rival, softness)
         if gradient is None or not gradient.any():
-            mean = _random_slope(mean.shape, trial.rng)
+            mean = random_slope(mean.shape, trial.rng)
         else:
             mean = _MOMENTUM * mean + gradient / np.abs(gradient).mean()
             leads.gradient = mean
@@ -138,10 +139,3 @@ def _best_plan(trial: Trial, position: Position, gradient: np.ndarray) -> Positi
     )
     reached = (trial.step(*options[row][:2]) for row in lowest(heights, _PATIENCE))
     return next(filter(None, reached), None)
-
-
-def _random_slope(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Each feature's counts gather at one time, or flee from it."""
-    distance = np.abs(np.arange(shape[0]) - rng.integers(shape[0]))[:, None]
-    pull = rng.normal(rng.normal(), 1, shape[1])
-    return (distance * pull + rng.normal(size=shape[1])).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Whether an input within a budget breaks each source."""

@@ -2,19 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from textwrap import shorten
 
 import numpy as np
 
-from ssc_geometry.compiler.cpu.backend import CPU
-from ssc_geometry.compiler.program import demand_room
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine, is_quicker_dense
 from ssc_geometry.engines.graph.on_card import CardEngine
-from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.capture.proof import scores_agree
 from ssc_geometry.graph.nodes import CaptureError, Graph
 from ssc_geometry.graph.storage import (
@@ -22,23 +20,21 @@ from ssc_geometry.graph.storage import (
     graphs_from_bytes,
     graphs_sha256,
     graphs_to_bytes,
-    sharing_arrays,
 )
-from ssc_geometry.graph.trace import record
 from ssc_geometry.models.adapter import Adapter, ModelError
-from ssc_geometry.models.draws import seeded
-from ssc_geometry.models.taps import tapped
-from ssc_geometry.perturbations.neighborhoods import ADJACENT
-from ssc_geometry.records.manifest import code_sha256
+from ssc_geometry.perturbations.neighborhoods import ADJACENT, as_neighborhood
 from ssc_geometry.records.study import Study
-from ssc_geometry.subjects.check.runs import Cost, excerpt
+from ssc_geometry.subjects.captures import Captures
+from ssc_geometry.subjects.check.runs import Cost
 from ssc_geometry.subjects.protocol import Preparation
+from ssc_geometry.subjects.start_cost import SlowStart, Start, general_seconds
 from ssc_geometry.support.caching import cached
 from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.support.progress import duration
 
 GRAPH_FILE = "graph.npz"
 _SOURCES_COMPARED, _NEIGHBORS_COMPARED = 3, 15
-_BUSIER = 8
+_SECONDS_UNANNOUNCED = 5
 
 
 @dataclass(frozen=True)
@@ -93,6 +89,10 @@ def choose_form(
         return None  # Without a census there is nothing to speed up.
     try:
         return _proven_form(adapter, boundaries, batch_size, cost, preparation)
+    except SlowStart as error:
+        preparation.facts["no_graph"] = str(error)
+        preparation.progress.note(f'{error} So that runs, unless you say engine="exact".')
+        return None
     except CaptureError as error:
         reason = f"The model has no exact form: it {error}."
     except CheckError:  # From the run on silence, which every other run is an update of.
@@ -116,27 +116,12 @@ def _proven_form(
     cost: Cost,
     preparation: Preparation,
 ) -> ExactForm:
-    def graph_on(counts: np.ndarray, prove: bool = True) -> Graph:
-        batch = adapter.tensor(counts[None])
-        return capture(adapter.forward, batch, adapter.module, boundaries, prove)
+    def is_dense(graphs: Graphs) -> bool:
+        return request.dense or is_quicker_dense(graphs, [moves for _, moves in sizes])
 
-    def digest_on(counts: np.ndarray) -> str:
-        with seeded(0), tapped(adapter.module, boundaries, lambda _, output: output.clone()):
-            return record(adapter.forward, adapter.tensor(counts[None])).digest
-
-    def captured() -> bytes:
-        """Each horizon is captured on its own, since a model may do anything with its length."""
-        graphs: dict[int, Graph] = {}
-        arrays: dict[str, np.ndarray] = {}
-        with progress.task("Capture", len(examples)) as advance:
-            for counts in examples:
-                graphs[len(counts)] = sharing_arrays(graph_on(counts), arrays)
-                if len(graphs) == 1:
-                    demand_room(graphs[len(counts)], CPU)
-                advance(1)
-        if plain != busier:  # That may be only a counter, or a log.
-            _demand_same(graph_on(_busier(compared[0]), prove=False), graphs)
-        return graphs_to_bytes(graphs)
+    def admit(graph: Graph) -> None:
+        if not is_dense({graph.horizon: graph}):
+            start.will_compile(graph)
 
     def agreement() -> bytes:
         moves = min(max(2, cost.batch // 16), _NEIGHBORS_COMPARED)
@@ -144,7 +129,7 @@ def _proven_form(
         expected = _own_scores(adapter, batch_size, inputs)
         agree = scores_agree(found, expected)
         if not agree.all():  # A capture proves its graph on its own input: it tells rounding apart.
-            _demand_same(graph_on(inputs[agree.argmin()]), graphs)
+            captures.demand_same(inputs[agree.argmin()], graphs)
         counted = {
             "compared": len(inputs),
             "equal_labels": int((found.argmax(1) == expected.argmax(1)).sum()),
@@ -152,25 +137,33 @@ def _proven_form(
         }
         return json.dumps(counted).encode()
 
-    sources = preparation.sources() if preparation.sources else preparation.samples
-    examples, compared, neighbors = _survey(sources)
-    progress, short = preparation.progress, excerpt(adapter, compared[0])
-    # What the recorder cannot see becomes a constant, which an unlike input would change.
-    plain, busier = digest_on(short), digest_on(_busier(short))
-    key = [code_sha256(), *boundaries, plain, busier]
-    with progress.task("Model's runs", len(examples)) as advance:
-        for counts in examples:
-            key.append(plain if len(counts) == len(short) else digest_on(counts))
-            advance(1)
-    content = cached("graphs", key, captured)
+    request, progress = preparation.request, preparation.progress
+    examples, compared, sizes = _survey(adapter, preparation)
+    captures = Captures(adapter, boundaries, compared[0], progress)
+    has_choice = request.engine == "auto" and not request.dense
+    general = general_seconds(captures.work, sizes, batch_size) if has_choice else math.inf
+    start = Start(captures.work, examples, general)
+    start.will_capture(captures.trace_each(examples))
+    content = cached("graphs", captures.key, lambda: graphs_to_bytes(captures.graphs(admit)))
     graphs = graphs_from_bytes(content)
-    form = ExactForm(graphs, preparation.request.dense or is_quicker_dense(graphs, neighbors))
-    key += [hashlib.sha256(counts.tobytes()).hexdigest() for counts in compared]
+    form = ExactForm(graphs, is_dense(graphs))
+    if not form.dense:
+        for graph in graphs.values():  # Once more, so that the cache decides nothing.
+            start.will_compile(graph)
+    if start.longest_compilation > _SECONDS_UNANNOUNCED:
+        progress.note(
+            f"Compiling the kernels takes about {duration(start.longest_compilation)}, unless they "
+            "are in the cache."
+        )
+    key = [*captures.key, *(hashlib.sha256(counts.tobytes()).hexdigest() for counts in compared)]
+    with progress.task("Compilation", 1) as advance:
+        agreed = json.loads(cached("agreements", key, agreement))
+        advance(1)
     facts = preparation.facts["graph"] = {
         "sha256": graphs_sha256(graphs),
         "nodes": len(graphs[max(graphs)].nodes),
         "horizons": len(graphs),
-        **json.loads(cached("agreements", key, agreement)),
+        **agreed,
     }
     preparation.files[GRAPH_FILE] = content
     progress.note(
@@ -181,33 +174,21 @@ def _proven_form(
     return form
 
 
-def _busier(counts: np.ndarray) -> np.ndarray:
-    """Busier than any neighbor, so that it also takes a branch that only a rare count would."""
-    return np.roll(counts[::-1], 1, axis=1) + (1 + float(counts.max())) * _BUSIER
-
-
-def _demand_same(again: Graph, graphs: Graphs) -> None:
-    if graphs_sha256({0: again}) != graphs_sha256({0: graphs[again.horizon]}):
-        raise CaptureError(
-            "gives another graph on another run, so something outside torch sees its input, or "
-            "it keeps changing"
-        )
-
-
 def _survey(
-    sources: Iterable[np.ndarray],
-) -> tuple[list[np.ndarray], list[np.ndarray], list[int]]:
-    """An input of each horizon, longest first; a few to compare on; and each one's rough size."""
+    adapter: Adapter, preparation: Preparation
+) -> tuple[dict[int, np.ndarray], list[np.ndarray], list[tuple[int, int]]]:
+    """An input of each horizon; a few to compare on; and each one's horizon and neighbors."""
+    neighborhood = as_neighborhood(preparation.request.neighborhood, adapter.convention.frame_shape)
     examples: dict[int, np.ndarray] = {}
     compared: list[np.ndarray] = []
-    neighbors = []
-    for counts in sources:
+    sizes = []
+    for counts in preparation.sources() if preparation.sources else preparation.samples:
         examples.setdefault(len(counts), counts)
-        neighbors.append(2 * int(np.count_nonzero(counts)))
-        if neighbors[-1] and len(compared) < _SOURCES_COMPARED:
+        moves = neighborhood.size(counts) if neighborhood.size else len(neighborhood.moves(counts))
+        sizes.append((len(counts), moves))
+        if counts.any() and len(compared) < _SOURCES_COMPARED:
             compared.append(counts)
-    by_length = sorted(examples.values(), key=len, reverse=True)
-    return by_length, compared or by_length[:1], neighbors
+    return examples, compared or [examples[max(examples)]], sizes
 
 
 def _sampled(

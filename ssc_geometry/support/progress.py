@@ -23,3 +23,10 @@ class Progress:
 
 
 SILENT = Progress()
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60), ("seconds", 1)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return "a second"

@@ -22,7 +22,7 @@ from ssc_geometry.compiler import layout
 from ssc_geometry.compiler.program import CleanRun
 from ssc_geometry.engines.graph import engine as graph_engine
 from ssc_geometry.records.writer import TableWriter
-from ssc_geometry.subjects import exact_form
+from ssc_geometry.subjects import captures, exact_form
 
 INPUTS = [sparse_counts(steps, 10, steps) for steps in (12, 9, 12)]
 
@@ -227,7 +227,7 @@ def test_a_study_resumes_with_its_own_graph(exact, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TableWriter, "write", interrupted)
         on_kernels(tmp_path)
-    monkeypatch.delattr(exact_form, "record")
+    monkeypatch.delattr(captures, "record")
     assert on_kernels(tmp_path).record_hashes() == exact.record_hashes()
 
 
@@ -247,17 +247,17 @@ def test_a_study_replays_without_its_model(exact, cli, tmp_path):
 
 
 def test_the_cache_serves_the_same_model_only(tmp_path, monkeypatch):
-    gain, captures, capture = [1.5], [], exact_form.capture
-    monkeypatch.setattr(exact_form, "capture", lambda *given: captures.append(1) or capture(*given))
+    gain, made, capture = [1.5], [], captures.whole_capture
+    monkeypatch.setattr(captures, "whole_capture", lambda *given: made.append(1) or capture(*given))
 
     def graph_hash(name):
-        captures.clear()
+        made.clear()
         study = census(tmp_path / name, network(lambda x: x.clamp(max=gain[0])))
         return study.manifest.details["graph"]["sha256"]
 
     first = graph_hash("first")
-    assert captures
-    assert graph_hash("second") == first and not captures
+    assert made
+    assert graph_hash("second") == first and not made
     gain[0] = 2.5  # No score shows this.
     assert graph_hash("third") != first
 

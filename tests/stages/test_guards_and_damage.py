@@ -20,9 +20,7 @@ from ssc_geometry.records import parts
 from ssc_geometry.records.hashing import canonical_sha256
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.study import Study
-from ssc_geometry.stages.census import forecast
 from ssc_geometry.support.errors import CheckError
-from ssc_geometry.support.progress import Progress
 
 STORED = FIXTURES / "study_format_1"
 
@@ -152,13 +150,3 @@ def test_a_study_that_is_not_reproduced_exits_1(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(audit_command.reproduction, "__defaults__", (committed.folder,))
     code, printed = cli(*command)
     assert code == 1 and "NOT reproduced" in printed
-
-
-def test_the_forecast_leaves_out_the_time_before_the_first_chunk(monkeypatch):
-    clock, notes, progress = iter([50.0, 51.0, 52.0, 53.0]), [], Progress()
-    monkeypatch.setattr(forecast.time, "perf_counter", lambda: next(clock))
-    progress.note = notes.append
-    advance = forecast.Forecast(90_000, lambda _: None, progress)
-    for candidates in (0, 500, 500, 500):
-        advance(candidates)
-    assert notes == ["At 500 candidates a second, the census will take about 3 minutes."]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from ssc_geometry.graph.finishing import finished
 from ssc_geometry.graph.nodes import Boundary, CaptureError, Graph
 from ssc_geometry.models.taps import tapped
 from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.support.progress import Advance, ignore
 
 
 @dataclass(eq=False)
@@ -26,6 +28,12 @@ class _Tap:
     size: int = 0
     constant_energy: float = 0.0
     entries: set[int] = field(default_factory=set)
+
+
+class Capture(NamedTuple):
+    graph: Graph
+    recorded: Graph  # It and the `limits` are what `graph` was `finished` from.
+    limits: dict[int, float]
 
 
 def capture(
@@ -39,11 +47,23 @@ def capture(
 
     `boundaries` are named parts of `module`. Raises CaptureError if there is no graph to trust.
     """
+    return whole_capture(scores_of, batch, module, boundaries, prove).graph
+
+
+def whole_capture(
+    scores_of: Callable[[Tensor], Tensor],
+    batch: Tensor,
+    module: nn.Module | None,
+    boundaries: Sequence[str],
+    prove: bool = True,
+    advance: Advance = ignore,
+) -> Capture:
+    """Its progress is in operations."""
     if batch.dtype != torch.float32:
         raise CaptureError(f"computes in {str(batch.dtype).removeprefix('torch.')}, not float32")
     counts = batch.flatten(2).cpu().numpy().copy()
     tape = Tape(*counts.shape[1:])
-    recorder = Recorder(tape)
+    recorder = Recorder(tape, advance)
     taps = {name: _Tap(position) for position, name in enumerate(boundaries)}
     with tapped(
         nn.Module() if module is None else module,
@@ -63,7 +83,8 @@ def capture(
     described = (Boundary(name, tap.size, tap.constant_energy) for name, tap in taps.items())
     try:
         recorded = Graph(tuple(rolled.nodes), tape.horizon, tuple(described))
-        graph, numbering = finished(recorded, limits.by_node(rolled.node_of_entry))
+        by_node = limits.by_node(rolled.node_of_entry)
+        graph, numbering = finished(recorded, by_node)
         decisions = {
             (numbering[rolled.node_of_entry[entry]], tape.entries[entry].step): decided
             for entry, decided in tape.decisions.items()
@@ -73,7 +94,7 @@ def capture(
             prove_on_run(graph, counts, decisions, scores.detach().cpu().numpy().reshape(1, -1))
     except (InputError, CheckError) as error:
         raise CaptureError("has values that are too large for exact sums") from error
-    return graph
+    return Capture(graph, recorded, by_node)
 
 
 def _mark(recorder: Recorder, tap: _Tap, output: Tensor) -> Tensor | None:

@@ -29,12 +29,13 @@ from ssc_geometry.graph.nodes import CaptureError
 from ssc_geometry.models import draws
 from ssc_geometry.models.authors import Author, author_of_file
 from ssc_geometry.models.draws import DispatchMode
+from ssc_geometry.support.progress import Advance
 
 
 class Recorder(DispatchMode):
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, advance: Advance) -> None:
         super().__init__()
-        self.tape, self.shadows = tape, Shadows()
+        self.tape, self.shadows, self._advance = tape, Shadows(), advance
         self.refusal: str | None = None
         self.context = Context(tape, Sums(tape), self.shadows.names, self.shadows.varies)
         self._opaque_reasons: list[str] = []
@@ -81,6 +82,7 @@ class Recorder(DispatchMode):
             result = func(*args, **kwargs)
             with self.working():
                 self._record(call, followed, result)
+            self._advance(1)
             return result
 
     def _exit(self, name: str, tensors: list[Tensor]) -> None:

@@ -30,7 +30,8 @@ def run_census(job: Job, writer: StudyWriter) -> None:
     device = "cluster" if request.scheduler else subject.device
     traced = bool(study.manifest.boundaries) and not outcomes_only
     tables = _tables(writer, device, engine.bit_exact, traced)
-    sizes = [len(neighborhood.moves(counts)) for _, _, counts in study.inputs()]
+    extents = [(len(neighborhood.moves(counts)), len(counts)) for _, _, counts in study.inputs()]
+    sizes = [size for size, _ in extents]
     done = {rank for rank in range(len(sizes)) if _is_done(tables, rank)}
     title = "Verdicts" if verdict_only else "Census"
     progress.note(
@@ -46,9 +47,11 @@ def run_census(job: Job, writer: StudyWriter) -> None:
         return kind(subject, neighborhood, outcomes_only, devices)
 
     finished = sum(sizes[rank] for rank in done)
+    left = [extent for rank, extent in enumerate(extents) if rank not in done]
+    threads = 1 if request.scheduler else engine.threads(request.cores)
     with progress.task(title, sum(sizes), finished) as bar:
         # A verdict's time depends on where the breaks lie, which the first sources do not tell.
-        advance = bar if verdict_only else Forecast(sum(sizes) - finished, bar, progress)
+        advance = bar if verdict_only else Forecast(left, threads, bar, progress)
         write_parts(job, list(tables.values()), build, ranked, subject.census_devices(), advance)
     writer.manifest.details["census_device"] = device
     for name in ("confirmations", "closest_calls"):

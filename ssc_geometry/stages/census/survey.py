@@ -11,6 +11,7 @@ from ssc_geometry.engines.protocol import Probe
 from ssc_geometry.perturbations.neighborhoods import Moves, Neighborhood
 from ssc_geometry.records.schemas import TRACE_METRICS, table_of_rows
 from ssc_geometry.stages.census.closest import closest_calls
+from ssc_geometry.stages.census.forecast import fair_order
 from ssc_geometry.stages.census.outcomes import Outcomes
 from ssc_geometry.stages.census.positive_controls import failed_control
 from ssc_geometry.stages.census.tables import census_tables
@@ -29,7 +30,7 @@ class _Opened:
     source: Source
     moves: Moves
     probe: Probe
-    chunks: int
+    order: np.ndarray  # Of its chunks, as they are evaluated.
 
 
 class Surveyor(Worker[Source]):
@@ -55,8 +56,9 @@ class Surveyor(Worker[Source]):
         for opened, outcomes in map_threads(self._evaluate, self._tasks(ranked, advance), threads):
             advance(len(outcomes.predictions))
             chunks.append(outcomes)
-            if len(chunks) == opened.chunks:
-                yield opened.rank, self._records(opened, Outcomes.joined(chunks))
+            if len(chunks) == len(opened.order):
+                in_order = [chunks[turn] for turn in np.argsort(opened.order)]
+                yield opened.rank, self._records(opened, Outcomes.joined(in_order))
                 chunks = []
 
     def _tasks(
@@ -65,10 +67,10 @@ class Surveyor(Worker[Source]):
         for rank, source, engine in self.dealt(ranked):
             advance(0)  # The guard is over, so a clock that starts now times the census alone.
             moves, size = self.neighborhood.moves(source.counts), engine.chunk()
-            firsts = range(0, max(1, len(moves)), size)
-            opened = _Opened(rank, source, moves, engine.open(source.counts), len(firsts))
+            order = fair_order(len(range(0, max(1, len(moves)), size)))
+            opened = _Opened(rank, source, moves, engine.open(source.counts), order)
             demand_finite(opened.probe.clean_scores, source)
-            yield from ((opened, moves[first : first + size]) for first in firsts)
+            yield from ((opened, moves[first : first + size]) for first in order * size)
 
     def _evaluate(self, task: tuple[_Opened, Moves]) -> tuple[_Opened, Outcomes]:
         opened, moves = task

@@ -8,10 +8,10 @@ from ssc_geometry.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ssc_geometry.api import audit, check, harden
+    from ssc_geometry.errors import CheckError, InputError
     from ssc_geometry.perturbations.neighborhoods import Moves, Neighborhood
     from ssc_geometry.pipeline.loading import load
     from ssc_geometry.report.compare_models import compare
-    from ssc_geometry.support.errors import CheckError, InputError
 
 _PUBLIC = {
     "audit": "api",
@@ -21,8 +21,8 @@ _PUBLIC = {
     "load": "pipeline.loading",
     "Moves": "perturbations.neighborhoods",
     "Neighborhood": "perturbations.neighborhoods",
-    "CheckError": "support.errors",
-    "InputError": "support.errors",
+    "CheckError": "errors",
+    "InputError": "errors",
 }
 __all__ = [
     "CheckError",

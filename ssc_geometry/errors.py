@@ -1,5 +1,9 @@
-"""The address of the two errors."""
+"""The two failures that a user is meant to see, each as one message."""
 
-from ssc_geometry.support.errors import CheckError, InputError
 
-__all__ = ["CheckError", "InputError"]
+class InputError(ValueError):
+    """Bad input or usage. The command exits with 2."""
+
+
+class CheckError(RuntimeError):
+    """A check ran and failed. The command exits with 1."""

@@ -4,8 +4,8 @@ from typing import Any
 
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
-from ssc_geometry.support.errors import InputError
 
 
 def summarize(study: Study) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ssc_geometry.capsule.contents import Part, files_by_part
-from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.support.files import atomic, committed_sha256
 
 

@@ -5,8 +5,8 @@ import json
 import math
 
 from ssc_geometry.analysis.summary import summarize
+from ssc_geometry.errors import CheckError
 from ssc_geometry.records.study import Study
-from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.terminal import Terminal
 
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from ssc_geometry.cli import answers, arguments, options
 from ssc_geometry.data.splits import Split
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.paper.archive import import_archive
 from ssc_geometry.pipeline import running
 from ssc_geometry.records.copying import keep_checkpoint
@@ -19,7 +20,6 @@ from ssc_geometry.report.summary import print_summary
 from ssc_geometry.request import Request
 from ssc_geometry.request.options import Group
 from ssc_geometry.stages.compact import NOT_REPRODUCED, reproduction
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.terminal import Terminal
 
 

@@ -3,8 +3,8 @@
 import argparse
 
 from ssc_geometry.cli import options
+from ssc_geometry.errors import CheckError
 from ssc_geometry.pipeline import running
-from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.terminal import Terminal
 
 

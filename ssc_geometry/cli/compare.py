@@ -4,12 +4,12 @@ import argparse
 from pathlib import Path
 
 from ssc_geometry.cli import arguments
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.sharing import short_names
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.blocks import print_blocks
 from ssc_geometry.report.compare_models import compare
 from ssc_geometry.report.compare_pair import write_comparison
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.terminal import Terminal
 
 

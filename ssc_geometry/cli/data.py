@@ -4,7 +4,7 @@ import argparse
 
 from ssc_geometry.cli import arguments
 from ssc_geometry.data.downloads import DATASETS, PUBLISHERS, fetch
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 from ssc_geometry.support.terminal import Terminal
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.support.version import __version__
 
 # Each has a module in this package with `configure(parser)` and `run(arguments, terminal)`. Only

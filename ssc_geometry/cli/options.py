@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ssc_geometry.cli import answers, arguments
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import is_nir
 from ssc_geometry.request import ModelFactory, Request
 from ssc_geometry.request.options import MODEL_GROUPS, Group, Option
 from ssc_geometry.request.request import OPTIONS
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.resources import BUNDLED_DATA, BUNDLED_MODEL
 
 

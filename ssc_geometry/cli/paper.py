@@ -8,6 +8,7 @@ import pandas as pd
 
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.cli import arguments
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.paper.archive import download_archive, published_study
 from ssc_geometry.paper.archive.importer import convert
 from ssc_geometry.paper.archive.source import open_archive
@@ -18,7 +19,6 @@ from ssc_geometry.records.study import Study
 from ssc_geometry.report.blocks import print_blocks
 from ssc_geometry.report.page import write_sections
 from ssc_geometry.report.tables import Table, cell, count, plural
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.terminal import Terminal
 
 

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from ssc_geometry.cli import arguments
+from ssc_geometry.errors import InputError
 from ssc_geometry.report.blocks import print_blocks
 from ssc_geometry.report.remedies import write_remedies
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.terminal import Terminal
 
 

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 from ssc_geometry.cli import arguments, options
+from ssc_geometry.errors import InputError
 from ssc_geometry.paper.archive import import_archive
 from ssc_geometry.pipeline import running
 from ssc_geometry.records.study import Study
 from ssc_geometry.report.stage_summaries import print_replay
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.resources import BUNDLED_STUDY
 from ssc_geometry.support.terminal import Terminal
 

@@ -8,9 +8,9 @@ import torch
 
 from ssc_geometry.cli import arguments
 from ssc_geometry.data.events import open_events
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.devices import choose_device
 from ssc_geometry.networks.spikescr.model import Layout
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.terminal import Terminal
 from ssc_geometry.support.threads import core_count
 from ssc_geometry.training.loop import CHECKPOINT, LOG, train

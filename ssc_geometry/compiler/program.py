@@ -18,11 +18,11 @@ from ssc_geometry.compiler.driver import Driver
 from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
 from ssc_geometry.compiler.layout import Layout, aligned_zeros, padded
 from ssc_geometry.compiler.plan import plan
+from ssc_geometry.errors import CheckError
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.grids import TERM_TOO_LARGE
 from ssc_geometry.graph.nodes import Graph, IntegerProduct, IntegerSum
 from ssc_geometry.graph.trace_sums import TraceSums
-from ssc_geometry.support.errors import CheckError
 
 NO_BOUNDARY = -1
 

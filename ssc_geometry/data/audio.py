@@ -10,7 +10,7 @@ import soundfile
 from scipy.signal import resample_poly
 
 from ssc_geometry.data.cochlea.membrane import SAMPLE_RATE
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 SUFFIXES = (".wav", ".flac", ".ogg")
 MAX_SECONDS = 4.0

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ssc_geometry.data import clock
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 UNITS = 700
 MAX_HORIZON = 2_000

@@ -15,7 +15,7 @@ from ssc_geometry.data.counts import checked_counts, time_axis_advice
 from ssc_geometry.data.datasets import StatedClasses
 from ssc_geometry.data.framing import Framer, Framing
 from ssc_geometry.data.spool import Spool
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 from ssc_geometry.support.progress import SILENT, Progress
 
 UNLABELLED = object()  # As `labels`: none are needed, and those of the inputs are passed over.

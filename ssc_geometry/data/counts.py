@@ -8,7 +8,7 @@ import numpy as np
 from ssc_geometry.data import datasets
 from ssc_geometry.data.binning import MAX_COUNT, MAX_HORIZON
 from ssc_geometry.data.framing import MAX_CELLS, Framing
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 
 def checked_counts(given: Any, framing: Framing) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 
 class StatedClasses(NamedTuple):

@@ -10,8 +10,8 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.support.caching import cache_folder
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.progress import SILENT, Progress
 from ssc_geometry.support.version import __version__
 

@@ -10,7 +10,7 @@ import numpy as np
 from ssc_geometry.data.audio import SPLITS, Recording, check_audio, find_recordings, read_audio
 from ssc_geometry.data.cochlea import hear
 from ssc_geometry.data.event_writer import write_events
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 from ssc_geometry.support.files import atomic, exclusive, sha256_file
 from ssc_geometry.support.progress import SILENT, Progress
 from ssc_geometry.support.threads import core_count, map_threads

@@ -11,7 +11,7 @@ import numpy as np
 
 from ssc_geometry.data.binning import MAX_HORIZON, PAPER_BINNING, UNITS, Binning, Events
 from ssc_geometry.data.unpack import unpacked
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 from ssc_geometry.support.files import check_readable
 
 MAX_EVENTS = 1_000_000

@@ -18,7 +18,7 @@ from ssc_geometry.data.binning import (
 )
 from ssc_geometry.data.datasets import is_whole
 from ssc_geometry.data.time_units import NAME_THE_UNIT, UNIT_NAMES, UnitSigns
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 MAX_CELLS = 2**25
 MAX_RECORDS = 20_000_000

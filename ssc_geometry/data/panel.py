@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 PAPER_SEED = 906_605_967
 

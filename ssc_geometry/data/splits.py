@@ -15,7 +15,7 @@ from ssc_geometry.data.datasets import StatedClasses
 from ssc_geometry.data.events import EventRecords, open_events
 from ssc_geometry.data.framing import Framing
 from ssc_geometry.data.panel import PAPER_SEED, draw_panel
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 PANEL_SIZE = 100
 

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pyarrow as pa
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 _BYTES_IN_MEMORY = 2**26
 

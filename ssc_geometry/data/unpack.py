@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 MAX_UNPACKED_BYTES = 8 << 30  # About three times SSC's training split.
 MAX_EXPANSION = 200  # Event files shrink by a factor under 10.

@@ -14,10 +14,10 @@ from ssc_geometry.engines.edits import edit_batches
 from ssc_geometry.engines.near_ties import NearTies
 from ssc_geometry.engines.protocol import Evaluation, Probe
 from ssc_geometry.engines.traces import no_traces, trace_metrics, trace_sums
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.taps import Calls, batch_axes, recorded, tapped
 from ssc_geometry.perturbations.neighborhoods import Moves
-from ssc_geometry.support.errors import CheckError, InputError
 
 
 class GeneralEngine:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ssc_geometry.engines.protocol import Probe
+from ssc_geometry.errors import CheckError
 from ssc_geometry.perturbations.neighborhoods import Moves
-from ssc_geometry.support.errors import CheckError
 
 _SMALL_CALLS = 8
 

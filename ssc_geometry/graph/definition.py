@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ssc_geometry.errors import CheckError
 from ssc_geometry.graph.editing import sources
 from ssc_geometry.graph.grids import LARGEST_TERM, TERM_TOO_LARGE
 from ssc_geometry.graph.nodes import (
@@ -28,7 +29,6 @@ from ssc_geometry.graph.nodes import (
 )
 from ssc_geometry.graph.operations import in_torch
 from ssc_geometry.graph.windows import Sliding
-from ssc_geometry.support.errors import CheckError
 
 # Is shown a node's number, the step and the value [batch, size]; returns the value to go on with.
 Watcher = Callable[[int, int, Tensor], Tensor]

@@ -5,7 +5,7 @@ Each output channel gets the finest grid on which no possible input can overflow
 
 import numpy as np
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 FINEST_GRID = 40  # 2⁻⁴⁰: no current is closer to zero than this without being zero.
 SUM_LIMIT = 2**31 - 2**24  # Fits an int32, and leaves each weight four signed 8-bit limbs.

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.graph import nodes, windows
 from ssc_geometry.graph.nodes import Graph
-from ssc_geometry.support.errors import InputError
 
 GRAPH_VERSION = 2
 _KINDS = {

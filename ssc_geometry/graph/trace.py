@@ -18,12 +18,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.graph.capture.exits import ExitWatch
 from ssc_geometry.graph.capture.lowering import IGNORING_VALUES
 from ssc_geometry.models.by_memory import ByMemory
 from ssc_geometry.models.draws import COMPOSITE, DispatchMode, is_composite
 from ssc_geometry.models.state import arrays_in
-from ssc_geometry.support.errors import InputError
 
 Memory = tuple[int, int]  # A storage's number, and the size of the elements that it is read as.
 

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.convention import READOUTS, Convention
 from ssc_geometry.models.layouts import arranged, stepped, takes_steps
 from ssc_geometry.models.parts import borrowed, outermost, owner_of, uncompiled
 from ssc_geometry.models.state import holders, library_of, reset_as_its_library
-from ssc_geometry.support.errors import InputError
 
 
 class ModelError(InputError):

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.draws import Draw
 from ssc_geometry.models.layouts import Carry, checked_layout, takes_frames, takes_steps
 from ssc_geometry.models.state import Rest, library_of
-from ssc_geometry.support.errors import InputError
 
 READOUTS: dict[str, Callable[[Tensor], Tensor]] = {  # Each takes per-step outputs [T,B,C].
     "sum": lambda steps: steps.sum(0),

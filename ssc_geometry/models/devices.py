@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models import gpu
-from ssc_geometry.support.errors import InputError
 
 
 def choose_device(name: str | None) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 
 def checked_layout(text: str) -> str:

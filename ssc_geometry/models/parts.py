@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.state import Snapshot, holders
-from ssc_geometry.support.errors import InputError
 
 
 def owner_of(model: Any) -> Any:

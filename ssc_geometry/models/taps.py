@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 Calls = dict[str, list[Tensor]]
 

@@ -11,9 +11,9 @@ import h5py
 import torch
 from torch import Tensor
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models import unpickling
 from ssc_geometry.models.unpickling import Unread
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import check_readable
 
 SAVE_WEIGHTS = "torch.save(model.state_dict(), 'weights.pt')"

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.readings import Reading, unwrapped
-from ssc_geometry.support.errors import InputError
 
 USUAL_PLACES = (("model_state_dict",), ("state_dict",))
 # The key of a stored study that records none. It was made from the set that `usual` gives.

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.readings import ModelTensors, Reading, readings_of, under, unwrapped
 from ssc_geometry.models.torch_files import (
     Saved,
@@ -17,7 +18,6 @@ from ssc_geometry.models.torch_files import (
     whole_model_error,
 )
 from ssc_geometry.models.weight_sets import choose, is_named, named
-from ssc_geometry.support.errors import InputError
 
 
 class MisfitError(InputError):

@@ -8,9 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.perturbations.assignment import best_retiming
 from ssc_geometry.perturbations.neighborhoods import NOWHERE
-from ssc_geometry.support.errors import InputError
 
 _FORM = re.compile(r"(total|retimed|flipped|radius):(\d{1,9})|radius:(\d{1,9}(?:\.\d+)?)ms")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ssc_geometry.data.datasets import is_whole
-from ssc_geometry.support.errors import CheckError, InputError
+from ssc_geometry.errors import CheckError, InputError
 
 NOWHERE = -1
 Shape = tuple[int, ...]

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ssc_geometry.data.splits import Panel, Split
+from ssc_geometry.errors import InputError
 from ssc_geometry.perturbations.neighborhoods import as_neighborhood, is_built_in
 from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.check.verdict import ROUNDING, gaps
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.resources import BUNDLED_DATA
 
 

@@ -4,10 +4,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
 from ssc_geometry.records.writer import StudyWriter, write_study
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import atomic
 
 

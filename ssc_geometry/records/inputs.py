@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from ssc_geometry.data.binding import Binding
 from ssc_geometry.data.corpus import ArrayCorpus, Source
 from ssc_geometry.data.splits import Panel, Split
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.sparse import SPARSE_INPUTS, is_large, sparse_row
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.writer import StudyWriter
-from ssc_geometry.support.errors import InputError
 
 _SOURCES_A_PART, _CELLS_A_PART = 64, 2**22
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ssc_geometry.data.binding import Binding
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.schemas import FORMAT_VERSION
 from ssc_geometry.records.sharing import shareable_binding, shareable_options, without_folders
 from ssc_geometry.records.sparse import SPARSE_INPUTS
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import committed_sha256, write_json
 from ssc_geometry.support.version import __version__
 

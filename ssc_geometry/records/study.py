@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.perturbations.neighborhoods import Neighborhood, as_neighborhood
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.schemas import kind_of
 from ssc_geometry.records.sparse import SPARSE_INPUTS, stored_counts
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.files import sha256_file
 
 _FILES_A_READ = 32

@@ -6,13 +6,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from ssc_geometry.data.binding import Binding
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.records.hashing import canonical_sha256
 from ssc_geometry.records.manifest import Manifest, TableEntry
 from ssc_geometry.records.parts import pieces
 from ssc_geometry.records.places import known_places
 from ssc_geometry.records.sharing import ELIDED
 from ssc_geometry.records.study import Study
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.files import sha256_file
 from ssc_geometry.support.resources import BUNDLED
 

@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.records.hashing import canonical_sha256
 from ssc_geometry.records.manifest import MANIFEST, Manifest, TableEntry, code_sha256, runtime
 from ssc_geometry.records.parts import is_intact, pieces, write_part
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.files import LOCK, PARTIAL, atomic, exclusive, sha256_file
 
 _CHANGED_CODE = (

@@ -10,13 +10,13 @@ import pandas as pd
 
 from ssc_geometry.analysis import model_comparison
 from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
 from ssc_geometry.report import page
 from ssc_geometry.report.blocks import Section
 from ssc_geometry.report.compare_pair import check_same_sources, other_inputs
 from ssc_geometry.report.conclusion import move_words
 from ssc_geometry.report.sections import models as sections
-from ssc_geometry.support.errors import InputError
 
 Folder = str | PathLike[str] | Study
 _DECIDE_THE_MOVES = ("neighborhood", "moves", "saturate")

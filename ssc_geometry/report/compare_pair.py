@@ -5,6 +5,7 @@ from pathlib import Path
 from ssc_geometry.analysis import paired, statistics
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.sharing import short_names
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
@@ -12,7 +13,6 @@ from ssc_geometry.report import page
 from ssc_geometry.report.blocks import Section
 from ssc_geometry.report.conclusion import Conclusion, move_words
 from ssc_geometry.report.sections.paired import comparison_blocks, measures_table, verdict
-from ssc_geometry.support.errors import InputError
 
 
 def check_same_sources(one: Findings, other: Findings) -> None:

@@ -13,13 +13,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from PIL import Image
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.schemas import Transition
 from ssc_geometry.records.study import Study
 from ssc_geometry.report import cameras, figures
 from ssc_geometry.report.blocks import COLORS, OUTCOMES, SourceMap, Spot
 from ssc_geometry.report.conclusion import judge_name
 from ssc_geometry.report.tables import plural
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import atomic
 
 MOST_MAPS = 100

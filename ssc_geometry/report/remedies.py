@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ssc_geometry.analysis.remedies import CONTROL, START, compare_methods
+from ssc_geometry.errors import InputError
 from ssc_geometry.report.blocks import Block, Figure
 from ssc_geometry.report.figures import write_figure
 from ssc_geometry.report.tables import NOT_APPLICABLE, Cell, Row, Table, cell, plural
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import check_readable
 
 _AIMED_RATIO, _ALLOWED_LOSS = 0.5, 0.01

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ssc_geometry.data.splits import Panel
+from ssc_geometry.errors import InputError
 from ssc_geometry.perturbations.neighborhoods import Neighborhood, check_name
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.importing import import_named
 
 

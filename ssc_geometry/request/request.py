@@ -9,10 +9,10 @@ from ssc_geometry.data.corpus import UNLABELLED, ArrayCorpus, ChannelsTaken
 from ssc_geometry.data.datasets import StatedClasses
 from ssc_geometry.data.framing import Framing
 from ssc_geometry.data.splits import Panel, Split, open_framed_split
+from ssc_geometry.errors import InputError
 from ssc_geometry.request import kinds
 from ssc_geometry.request.fields import Fields, Unsaid
 from ssc_geometry.request.options import Group, options_of
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.progress import SILENT, Progress
 from ssc_geometry.support.threads import core_count
 

@@ -8,6 +8,7 @@ import numpy as np
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.splits import Split, groups
 from ssc_geometry.engines.protocol import Engine
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.devices import device_kind
 from ssc_geometry.networks.spikescr.padded import batch_threads, padded_softmax, summed
 from ssc_geometry.perturbations.neighborhoods import ADJACENT
@@ -16,7 +17,6 @@ from ssc_geometry.request import Request
 from ssc_geometry.stages.resumable import fill_parts
 from ssc_geometry.stages.stage import Job, Stage, unless_verdict_only
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.support.errors import InputError
 
 # `native` runs each input alone at its own horizon; `batch` pads a group to its longest.
 _PADDED = {"native": False, "batch": True}

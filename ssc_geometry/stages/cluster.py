@@ -16,12 +16,12 @@ from uuid import uuid4
 import cloudpickle
 from distributed import Client, KilledWorker, WorkerPlugin, as_completed, get_worker
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.devices import canonical_torch, choose_device
 from ssc_geometry.records.manifest import code_sha256
 from ssc_geometry.stages.stage import Job
 from ssc_geometry.stages.worker import Build, Records, Worker
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.progress import Advance
 
 _CONNECT_SECONDS = 10

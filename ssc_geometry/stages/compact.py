@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
@@ -15,7 +16,6 @@ from ssc_geometry.records.writer import write_study
 from ssc_geometry.stages.recorded import MOVE_COLUMNS
 from ssc_geometry.stages.replay import COMPLETE
 from ssc_geometry.subjects.exact_form import GRAPH_FILE
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.progress import Progress
 from ssc_geometry.support.resources import BUNDLED_STUDY
 

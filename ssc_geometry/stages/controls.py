@@ -11,6 +11,7 @@ import pyarrow as pa
 import torch
 
 from ssc_geometry.data.splits import Split, groups
+from ssc_geometry.errors import CheckError
 from ssc_geometry.networks.spikescr.fused import with_fused_neurons
 from ssc_geometry.networks.spikescr.model import Layout, SpikeSCR
 from ssc_geometry.networks.spikescr.padded import (
@@ -23,7 +24,6 @@ from ssc_geometry.records.schemas import build_table, table_of_rows
 from ssc_geometry.records.study import matrix
 from ssc_geometry.records.writer import StudyWriter, TableWriter
 from ssc_geometry.stages.stage import Job, Stage, unless_verdict_only
-from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.threads import map_threads
 
 Layouts = tuple[Layout, Layout]

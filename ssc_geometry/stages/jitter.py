@@ -10,6 +10,7 @@ import numpy as np
 from ssc_geometry.data.binning import Events
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.data.splits import Split
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.perturbations.noise import jittered
 from ssc_geometry.records.manifest import MANIFEST, Manifest
@@ -20,7 +21,6 @@ from ssc_geometry.stages.by_source import fill_by_source, open_tables
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
 from ssc_geometry.stages.worker import Records, Worker
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.support.errors import CheckError, InputError
 
 _EVENTS_A_CALL = 2**19
 

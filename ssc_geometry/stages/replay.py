@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.engines.protocol import Engine
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.models.devices import device_kind
 from ssc_geometry.records.outcomes import transition_codes
 from ssc_geometry.records.schemas import Transition
@@ -16,7 +17,6 @@ from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.stages.recorded import MOVE_COLUMNS, moves_of, sources_with
 from ssc_geometry.stages.resumable import fill_parts
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.progress import Progress
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ssc_geometry.data.events import EventFile, open_events
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.networks.replicas.definition import Network, Run, quantise, run
 from ssc_geometry.networks.replicas.kernels import Effects, evaluate
 from ssc_geometry.networks.replicas.model import load_count_readout
@@ -20,7 +21,6 @@ from ssc_geometry.records.writer import StudyWriter, TableWriter
 from ssc_geometry.request import Request
 from ssc_geometry.stages.resumable import fill_parts
 from ssc_geometry.stages.stage import Job, Stage
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.files import sha256_file
 from ssc_geometry.support.progress import Progress
 from ssc_geometry.support.resources import BUNDLED

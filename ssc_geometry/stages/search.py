@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.engines.protocol import Differentiable, Engine
+from ssc_geometry.errors import CheckError
 from ssc_geometry.perturbations.neighborhoods import Moves
 from ssc_geometry.records.schemas import POLICIES, Transition, build_table, table_of_rows
 from ssc_geometry.records.study import Study
@@ -18,7 +19,6 @@ from ssc_geometry.stages.model_gradients import scores_and_gradients
 from ssc_geometry.stages.recorded import MOVE_COLUMNS, moves_of, sources_with
 from ssc_geometry.stages.resumable import fill_parts
 from ssc_geometry.stages.stage import Job, Stage
-from ssc_geometry.support.errors import CheckError
 
 _TABLES = ("rankings", "gradients", "witnesses")
 _GRADIENT_CELLS = 2**24  # Large inputs get fewer rivals.

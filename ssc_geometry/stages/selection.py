@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.request import Request
 from ssc_geometry.stages.stage import Job, Stage
-from ssc_geometry.support.errors import InputError
 
 _NO_CENSUS = "it needs a census, and verdict_only makes none"
 

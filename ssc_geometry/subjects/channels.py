@@ -3,8 +3,8 @@
 import numpy as np
 
 from ssc_geometry.data.binning import PAPER_BINNING
+from ssc_geometry.errors import InputError
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.support.errors import InputError
 
 
 def channels_taken(subject: Subject, horizon: int, fewest: int, assumed: int) -> int:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.weight_sets import UNRECORDED
 from ssc_geometry.records.manifest import MANIFEST, Manifest
 from ssc_geometry.request import Request
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import sha256_file
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ssc_geometry.data.splits import Split
+from ssc_geometry.errors import InputError
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.support.errors import InputError
 
 _MANY_INPUTS = 12  # Fewer often lack most classes.
 _MANY_SCORES = 200  # Few tasks have more classes.

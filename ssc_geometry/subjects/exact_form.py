@@ -13,6 +13,7 @@ import numpy as np
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine, is_quicker_dense
 from ssc_geometry.engines.graph.on_card import CardEngine
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.capture.proof import scores_agree
 from ssc_geometry.graph.nodes import CaptureError, Graph
 from ssc_geometry.graph.storage import (
@@ -29,7 +30,6 @@ from ssc_geometry.subjects.check.runs import Cost
 from ssc_geometry.subjects.protocol import Preparation
 from ssc_geometry.subjects.start_cost import SlowStart, Start, general_seconds
 from ssc_geometry.support.caching import cached
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.progress import duration
 
 GRAPH_FILE = "graph.npz"

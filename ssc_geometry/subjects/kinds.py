@@ -2,6 +2,7 @@
 
 from ssc_geometry.data.corpus import check_corpus
 from ssc_geometry.data.splits import Split
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import is_nir
 from ssc_geometry.records.manifest import OWN_MODEL
 from ssc_geometry.records.study import Study
@@ -13,7 +14,6 @@ from ssc_geometry.subjects.own_model import OwnModel
 from ssc_geometry.subjects.protocol import Subject
 from ssc_geometry.subjects.spikescr import SpikeSCRCheckpoint
 from ssc_geometry.subjects.stored_graph import StoredGraph
-from ssc_geometry.support.errors import InputError
 
 
 def load_subject(request: Request) -> Subject:

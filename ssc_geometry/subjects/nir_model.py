@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ssc_geometry.data.binding import Binding
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.devices import local_device
 from ssc_geometry.models.nir import is_nir, load_nir
 from ssc_geometry.models.nir.options import checked_options
@@ -20,7 +21,6 @@ from ssc_geometry.request.kinds import is_path
 from ssc_geometry.subjects.fingerprint import model_sha256
 from ssc_geometry.subjects.own_model import OwnModel, recalled_readout
 from ssc_geometry.subjects.protocol import Preparation
-from ssc_geometry.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ssc_geometry.data.binding import Binding
 from ssc_geometry.engines.general import GeneralEngine
 from ssc_geometry.engines.graph.engine import GraphEngine
 from ssc_geometry.engines.protocol import Engine
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.models.adapter import Adapter, ModelError
 from ssc_geometry.models.convention import READOUTS, Convention, name_of
 from ssc_geometry.models.devices import device_kind, every_device, local_device
@@ -30,7 +31,6 @@ from ssc_geometry.subjects.fingerprint import model_sha256, settings
 from ssc_geometry.subjects.own_gradients import differentiable, why_no_gradients
 from ssc_geometry.subjects.placement import on_the_cpu, placed
 from ssc_geometry.subjects.protocol import Preparation, Traits
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.importing import import_named
 
 _LARGEST_BATCH, _CELLS_A_BATCH = 128, 2**24

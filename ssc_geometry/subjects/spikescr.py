@@ -8,6 +8,7 @@ import numpy as np
 
 from ssc_geometry.data.binding import Binding
 from ssc_geometry.engines.protocol import Engine
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import state_sha256
 from ssc_geometry.models.devices import every_device, local_device
@@ -24,7 +25,6 @@ from ssc_geometry.request import ModelFactory, Request
 from ssc_geometry.request.options import Group
 from ssc_geometry.subjects.checkpoint_key import checkpoint_key
 from ssc_geometry.subjects.protocol import Preparation, Traits
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.resources import BUNDLED_MODEL
 
 _ENGINES = ("auto", "exact", "reference")

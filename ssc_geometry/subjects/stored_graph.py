@@ -6,6 +6,7 @@ from typing import NoReturn, Self
 import numpy as np
 from torch import Tensor
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.devices import choose_device
 from ssc_geometry.records.study import Study
@@ -13,7 +14,6 @@ from ssc_geometry.request import Request
 from ssc_geometry.subjects.exact_form import GRAPH_FILE, stored_form
 from ssc_geometry.subjects.own_model import OwnModel
 from ssc_geometry.subjects.protocol import Preparation
-from ssc_geometry.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 PARTIAL = ".partial"
 LOCK = ".lock"

@@ -4,7 +4,7 @@ import pkgutil
 import sys
 from typing import Any
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 
 def import_named(name: str) -> Any:

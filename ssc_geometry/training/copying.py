@@ -10,8 +10,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.authors import package_of
-from ssc_geometry.support.errors import InputError
 
 
 class Copier:

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ssc_geometry.data.splits import Split, groups
+from ssc_geometry.errors import CheckError
 from ssc_geometry.models.checkpoint import save_checkpoint
 from ssc_geometry.models.draws import seeded
 from ssc_geometry.perturbations.neighborhoods import Neighborhood
-from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.progress import Advance, Progress
 from ssc_geometry.training.learner import Learner
 from ssc_geometry.training.methods import METHODS, STRENGTHS, Step

@@ -10,6 +10,7 @@ import numpy as np
 from torch import nn
 
 from ssc_geometry.data.splits import Split
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import read_checkpoint
 from ssc_geometry.models.devices import canonical_torch, choose_device
@@ -19,7 +20,6 @@ from ssc_geometry.request import Request
 from ssc_geometry.subjects.channels import channels_taken
 from ssc_geometry.subjects.check import SAMPLES, check_model
 from ssc_geometry.subjects.kinds import check_fit, load_subject
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import exclusive
 from ssc_geometry.support.progress import Progress
 from ssc_geometry.training.copying import Copier

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.checkpoint import State
 from ssc_geometry.models.taps import recorded
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.training.remedies import margins
 
 Inputs = Sequence[np.ndarray | Tensor]

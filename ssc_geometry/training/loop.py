@@ -11,8 +11,8 @@ import torch
 
 from ssc_geometry.data.binning import pad
 from ssc_geometry.data.events import EventFile
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.models.checkpoint import save_checkpoint
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.files import exclusive, sha256_file
 from ssc_geometry.support.progress import SILENT, Advance, Progress
 from ssc_geometry.training.recipes import Recipe

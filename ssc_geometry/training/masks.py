@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.authors import package_of
 from ssc_geometry.models.draws import seeded
 from ssc_geometry.models.state import Absent, Slot, Snapshot, arrays_in, holders, slots
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.training.learner import Inputs, Learner
 
 _SEEDS = 6  # A small mask may come out the same twice.

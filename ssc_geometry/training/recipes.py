@@ -17,10 +17,10 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, LRScheduler
 from ssc_geometry.data.binning import PAPER_BINNING, Binning, pad
 from ssc_geometry.data.events import EventFile
 from ssc_geometry.data.splits import groups
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.checkpoint import State
 from ssc_geometry.networks.spikescr.fused import FusedLIF
 from ssc_geometry.networks.spikescr.model import Layout, Shape, SpikeSCR
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.training import augment
 from ssc_geometry.training.schedule import warm_then_decay
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.torch_files import read_torch_file
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import atomic
 
 CHECKPOINT, STATE, LOG = "checkpoint.pt", "state.pt", "epochs.csv"

@@ -13,11 +13,11 @@ from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.remedies import START
 from ssc_geometry.analysis.robustness import Standing
 from ssc_geometry.data.events import EventFile, open_events
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.checkpoint import read_checkpoint
 from ssc_geometry.models.devices import canonical_torch, choose_device
 from ssc_geometry.pipeline import running
 from ssc_geometry.request import Request
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import atomic, sha256_file
 from ssc_geometry.support.progress import SILENT, Progress
 from ssc_geometry.training.hardening import harden

@@ -13,11 +13,11 @@ from synthetic_archive import renew_checksums, write_archive
 
 from ssc_geometry.cli import main
 from ssc_geometry.data import unpack
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.paper.archive import download_archive, export_archive, import_archive, published
 from ssc_geometry.perturbations import neighborhoods
 from ssc_geometry.records.verify import verify_study
 from ssc_geometry.report import figures
-from ssc_geometry.support.errors import CheckError, InputError
 
 SOURCES, CENSUS = "data/neighborhood/sources.csv", "data/neighborhood/candidates.npz"
 

@@ -9,13 +9,13 @@ from small_networks import Coincidence, Leaky, distances, labelled_inputs, margi
 import ssc_geometry
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.engines.general import GeneralEngine
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.bracket import bracket
 from ssc_geometry.stages.attack.trades import prune
 from ssc_geometry.stages.attack.trial import Budget, Trial
-from ssc_geometry.support.errors import InputError
 
 
 def attack(model, inputs, labels, out, **options):

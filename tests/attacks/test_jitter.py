@@ -6,9 +6,9 @@ from small_networks import Leaky, labelled_inputs
 from torch import nn
 
 import ssc_geometry
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.manifest import Manifest, TableEntry
 from ssc_geometry.report.sections.jitter import _method
-from ssc_geometry.support.errors import InputError
 
 
 class Where(nn.Module):

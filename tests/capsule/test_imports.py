@@ -8,17 +8,17 @@ from conftest import ROOT
 
 PACKAGE = ROOT / "ssc_geometry"
 # A package may import only those before it.
-ORDER = ["support", "data", "perturbations", "records", "request", "models", "graph", "compiler"]
-ORDER += ["engines", "networks", "subjects", "stages", "analysis", "report", "paper", "capsule"]
-ORDER += ["pipeline", "training"]
-READERS = ["support", "data", "perturbations", "records", "analysis", "report", "paper", "capsule"]
+ORDER = ["errors", "support", "data", "perturbations", "records", "request", "models", "graph"]
+ORDER += ["compiler", "engines", "networks", "subjects", "stages", "analysis", "report", "paper"]
+ORDER += ["capsule", "pipeline", "training"]
+READERS = [*ORDER[:5], "analysis", "report", "paper", "capsule"]
 MAY_IMPORT = (
     {name: set(ORDER[:place]) for place, name in enumerate(ORDER)}
     | {name: set(READERS[:place]) for place, name in enumerate(READERS)}  # They run no model.
-    | {"compiler": {"support", "graph"}}
+    | {"compiler": {"errors", "support", "graph"}}
     | {"api": set(ORDER), "cli": set(ORDER)}
 )
-ON_TOP = {"__init__", "__main__", "errors"}
+ON_TOP = {"__init__", "__main__"}
 FORWARDING = {PACKAGE / "records/archive.py"}  # A released address, which nothing here imports.
 
 
@@ -51,7 +51,7 @@ def test_no_modules_import_each_other_in_a_circle():
         module: {name if name in paths else name.rpartition(".")[0] for name in imported(path)}
         for module, path in paths.items()
     }
-    assert "ssc_geometry.support.errors" in needs["ssc_geometry.cli.dispatch"]
+    assert "ssc_geometry.errors" in needs["ssc_geometry.cli.dispatch"]
     graphlib.TopologicalSorter(needs).prepare()  # It raises CycleError, with the circle.
 
 

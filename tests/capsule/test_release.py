@@ -11,9 +11,9 @@ from conftest import FIXTURES, ROOT
 
 from ssc_geometry.capsule.manifests import renew_manifests, verify_capsule
 from ssc_geometry.capsule.release import NAME, write_release
+from ssc_geometry.errors import CheckError
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
-from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.files import sha256_file
 from ssc_geometry.support.version import __version__
 

@@ -14,12 +14,12 @@ from ssc_geometry.capsule.manifests import renew_manifests, verify_capsule
 from ssc_geometry.capsule.release import NAME, write_release
 from ssc_geometry.cli import main
 from ssc_geometry.data.binding import Binding
+from ssc_geometry.errors import CheckError
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.records.sharing import without_folders
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import locate, verify_records
 from ssc_geometry.records.writer import write_study
-from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.resources import BUNDLED_STUDY
 from ssc_geometry.support.terminal import Terminal
 

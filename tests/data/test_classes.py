@@ -7,9 +7,9 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from ssc_geometry.data.event_writer import write_events
+from ssc_geometry.errors import InputError
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.kinds import check_fit, load_subject
-from ssc_geometry.support.errors import InputError
 
 
 def fit(scores, inputs, labels=None, neurons_a_class=1, **options):

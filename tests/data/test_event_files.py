@@ -8,8 +8,8 @@ from conftest import FIXTURES
 
 from ssc_geometry.data import events as event_files
 from ssc_geometry.data.events import open_events
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
-from ssc_geometry.support.errors import InputError
 
 GOOD = ([0, 0.012, 0.013, 0.031], [0, 7, 9, 699])
 

@@ -16,8 +16,8 @@ from torch.utils.data import ConcatDataset, Subset
 import ssc_geometry
 from ssc_geometry.data import spool
 from ssc_geometry.data.corpus import ArrayCorpus
+from ssc_geometry.errors import InputError
 from ssc_geometry.request import Request
-from ssc_geometry.support.errors import InputError
 from tests.conftest import FIXTURES
 
 SENSOR = (5, 3, 2)

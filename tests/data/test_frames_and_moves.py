@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ssc_geometry
+from ssc_geometry.errors import InputError
 from ssc_geometry.perturbations.neighborhoods import Moves, as_neighborhood
-from ssc_geometry.support.errors import InputError
 
 STEPS = {
     "adjacent": [(-1, 0, 0, 0), (1, 0, 0, 0)],

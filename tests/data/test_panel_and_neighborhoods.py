@@ -5,9 +5,9 @@ import pytest
 from random_networks import random_counts
 
 from ssc_geometry.data.panel import draw_panel, fill_panel
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.paper.archive import published_study
 from ssc_geometry.perturbations.neighborhoods import ADJACENT, Moves, Neighborhood, named
-from ssc_geometry.support.errors import CheckError, InputError
 
 # The sizes of SSC's validation classes.
 SIZES = [384, 351, 345, 356, 373, 367, 378, 387, 346, 356, 373, 146, 363, 397, 377, 195, 195, 139]

@@ -8,8 +8,8 @@ import pytest
 import tonic
 
 from ssc_geometry.data import clock
+from ssc_geometry.errors import InputError
 from ssc_geometry.request import Request
-from ssc_geometry.support.errors import InputError
 from tests.data.test_events_in_memory import SENSOR, frames_of, split_of
 
 MICROSECONDS = {"s": 10**6, "ms": 1000, "us": 1}

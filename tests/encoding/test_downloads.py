@@ -12,7 +12,7 @@ import pytest
 
 from ssc_geometry.cli import main
 from ssc_geometry.data import downloads, unpack
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 from ssc_geometry.support.version import __version__
 
 NAME, BODY = "ssc_valid.h5.zip", bytes(range(256)) * 1000

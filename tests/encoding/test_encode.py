@@ -8,7 +8,7 @@ from ssc_geometry.data import encode as encoding
 from ssc_geometry.data.audio import read_audio
 from ssc_geometry.data.encode import encode
 from ssc_geometry.data.events import open_events
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 
 def tone(pitch=700, rate=16_000, seconds=0.1):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.checkpoint import state_sha256
 from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
 from ssc_geometry.networks.spikescr.model import Shape, SpikeSCR
-from ssc_geometry.support.errors import InputError
 
 
 def test_the_default_shape_is_the_authors():

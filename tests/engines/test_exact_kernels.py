@@ -5,6 +5,7 @@ from random_networks import all_bits, random_counts, random_moves, random_networ
 
 from ssc_geometry.data.binning import MAX_COUNT
 from ssc_geometry.engines.traces import trace_metrics, trace_sums
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.networks.spikescr.exact.definition import summed_softmax
 from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
 from ssc_geometry.networks.spikescr.exact.kernels import arithmetic
@@ -12,7 +13,6 @@ from ssc_geometry.networks.spikescr.exact.rotary_table import rotary_table
 from ssc_geometry.networks.spikescr.exact.weights import on_grid
 from ssc_geometry.networks.spikescr.model import Shape
 from ssc_geometry.networks.spikescr.rotary import standard_frequencies
-from ssc_geometry.support.errors import CheckError, InputError
 
 
 def random_shape(rng, depth):

@@ -8,12 +8,12 @@ import torch
 from conftest import ROOT
 from random_networks import all_bits, random_counts, random_moves, random_network
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models import gpu
 from ssc_geometry.models.devices import canonical_torch, choose_device
 from ssc_geometry.networks.spikescr.exact import on_gpu
 from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
 from ssc_geometry.networks.spikescr.model import Shape
-from ssc_geometry.support.errors import InputError
 
 
 def script(path, body):

@@ -10,13 +10,13 @@ from graph_checks import hold_to_the_card, hold_to_the_model, sparse_counts
 from random_networks import random_moves
 
 from ssc_geometry.engines.graph.engine import GraphEngine
+from ssc_geometry.errors import CheckError
 from ssc_geometry.graph.bounds import node_bounds
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import IntegerProduct, Product
 from ssc_geometry.graph.rounding import rounding_decides
 from ssc_geometry.models.adapter import Adapter
-from ssc_geometry.support.errors import CheckError
 
 STEPS, FEATURES = 4, 32
 COUNTS = sparse_counts(STEPS, FEATURES, 0, 0.5)

@@ -12,11 +12,11 @@ import ssc_geometry
 from ssc_geometry.compiler.cuda.backend import Cuda
 from ssc_geometry.engines.graph import engine as graph_engine
 from ssc_geometry.engines.graph.on_card import CardEngine
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.models import gpu
 from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.request import ModelFactory
 from ssc_geometry.subjects import placement
-from ssc_geometry.support.errors import CheckError, InputError
 
 slow = pytest.mark.slow
 

@@ -25,9 +25,9 @@ from ssc_geometry.compiler.cuda.code import BARRIER, CudaCode
 from ssc_geometry.compiler.program import Program
 from ssc_geometry.engines.graph.probes import DenseProbe
 from ssc_geometry.engines.guard import same_bits
+from ssc_geometry.errors import CheckError
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import Constant, Elementwise, Gather, Graph, Input, Part
-from ssc_geometry.support.errors import CheckError
 
 slow = pytest.mark.slow
 

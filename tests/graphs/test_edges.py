@@ -12,12 +12,12 @@ import torch
 from torch.nn import functional as F
 
 from ssc_geometry.engines.graph.engine import GraphEngine
+from ssc_geometry.errors import CheckError
 from ssc_geometry.graph.capture import capture, lowering
 from ssc_geometry.graph.capture.formulas import ELEMENTWISE
 from ssc_geometry.graph.capture.layers import LAYERS
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import CaptureError
-from ssc_geometry.support.errors import CheckError
 
 STEPS = 4
 PLAIN = [1, -1, 0.1, -0.1, 0.5, -0.5, 0.7, -2.1, 1.5, 2.5, -2.5, 3, 8, 0.3, 15, -25, 250, 0.01]

@@ -6,11 +6,11 @@ import torch
 from graph_checks import sparse_counts
 from torch.nn import functional as F
 
+from ssc_geometry.errors import CheckError
 from ssc_geometry.graph.bounds import node_bounds
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.editing import Draft
-from ssc_geometry.support.errors import CheckError
 
 STEPS = 16
 WEIGHT = torch.randn(8, 8, generator=torch.Generator().manual_seed(0))

@@ -10,9 +10,9 @@ import torch
 from conftest import FIXTURES, TINY
 
 import ssc_geometry
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import load_nir
 from ssc_geometry.records.study import Study
-from ssc_geometry.support.errors import InputError
 
 OPTIONS = {"dt": 1e-4, "reset": "subtract"}
 COUNTS = np.random.default_rng(0).poisson(0.1, (2, 5, 2, 35))

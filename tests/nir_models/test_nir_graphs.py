@@ -9,8 +9,8 @@ import pytest
 import torch
 from scipy.signal import correlate
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import is_nir, load_nir, network
-from ssc_geometry.support.errors import InputError
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.poisson(0.8, (2, 12, 3)).astype(np.float32)

@@ -17,9 +17,9 @@ from sinabs.activation import MaxSpike, MembraneReset, SingleSpike
 from snntorch.export_nir import export_to_nir
 from torch import nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import load_nir
 from ssc_geometry.models.nir.stepping import as_recorded
-from ssc_geometry.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:nirtorch.extract_nir_graph")
 STEPS = 30

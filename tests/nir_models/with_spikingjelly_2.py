@@ -10,9 +10,9 @@ from spikingjelly.activation_based.nir_exchange import export_to_nir
 from torch import nn
 
 import ssc_geometry
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import load_nir
 from ssc_geometry.networks.spikescr.fused import with_fused_neurons
-from ssc_geometry.support.errors import InputError
 
 BY_NAME = {"library": "spikingjelly"}
 NEURONS = {

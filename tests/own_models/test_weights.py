@@ -18,9 +18,9 @@ import snntorch
 import torch
 from torch import nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.weight_sets import UNRECORDED
 from ssc_geometry.models.weights import load_weights
-from ssc_geometry.support.errors import InputError
 
 
 def build():

@@ -7,6 +7,7 @@ import torch
 from small_replicas import SMALL, random_counts, random_replica
 
 from ssc_geometry.data.binning import MAX_COUNT
+from ssc_geometry.errors import InputError
 from ssc_geometry.networks.replicas.definition import quantise, run
 from ssc_geometry.networks.replicas.kernels import evaluate
 from ssc_geometry.networks.replicas.model import (
@@ -18,7 +19,6 @@ from ssc_geometry.networks.replicas.model import (
 )
 from ssc_geometry.perturbations.neighborhoods import named
 from ssc_geometry.stages.replicas import BUNDLED_REPLICAS
-from ssc_geometry.support.errors import InputError
 
 SHAPES = [
     SMALL,

@@ -9,6 +9,7 @@ from ssc_geometry.cli import main
 from ssc_geometry.data.binding import Binding
 from ssc_geometry.data.event_writer import write_events
 from ssc_geometry.data.events import open_events
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.models.checkpoint import save_checkpoint
 from ssc_geometry.networks.replicas.definition import quantise
 from ssc_geometry.records.manifest import Manifest
@@ -16,7 +17,6 @@ from ssc_geometry.records.study import Study, matrix
 from ssc_geometry.records.verify import verify_records
 from ssc_geometry.records.writer import write_study
 from ssc_geometry.stages import replicas
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.progress import SILENT
 from ssc_geometry.training.replica import ReplicaRecipe
 

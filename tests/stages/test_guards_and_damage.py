@@ -12,6 +12,7 @@ from conftest import FIXTURES, TINY
 import ssc_geometry
 from ssc_geometry.cli import audit as audit_command
 from ssc_geometry.engines.general import GeneralProbe
+from ssc_geometry.errors import CheckError
 from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
 from ssc_geometry.networks.spikescr.exact.kernels.arithmetic import Sparse
 from ssc_geometry.networks.spikescr.exact.probe import ExactProbe
@@ -20,7 +21,6 @@ from ssc_geometry.records import parts
 from ssc_geometry.records.hashing import canonical_sha256
 from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.study import Study
-from ssc_geometry.support.errors import CheckError
 
 STORED = FIXTURES / "study_format_1"
 

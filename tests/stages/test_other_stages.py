@@ -9,6 +9,7 @@ import torch
 from conftest import FIXTURES, TINY
 from random_networks import random_network
 
+from ssc_geometry.errors import CheckError
 from ssc_geometry.networks.spikescr.exact.engine import ExactEngine
 from ssc_geometry.networks.spikescr.model import Shape
 from ssc_geometry.networks.spikescr.neurons import LIF
@@ -20,7 +21,6 @@ from ssc_geometry.stages.compact import reproduction
 from ssc_geometry.stages.model_gradients import scores_and_gradients
 from ssc_geometry.stages.replay import run_replay
 from ssc_geometry.subjects.kinds import load_subject
-from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.progress import SILENT
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import ssc_geometry
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.verify import verify_records
-from ssc_geometry.support.errors import InputError
 from tests.conftest import FIXTURES
 
 OPTIONS = {"stages": ["census"], "engine": "general", "quiet": True, "workers": 1}

@@ -4,11 +4,11 @@ import pytest
 import torch
 from conftest import FIXTURES
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.checkpoint import read_checkpoint, save_checkpoint
 from ssc_geometry.pipeline import running
 from ssc_geometry.request import Request
 from ssc_geometry.subjects.protocol import Preparation
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.progress import SILENT
 
 

@@ -11,11 +11,11 @@ from ssc_geometry.cli import main
 from ssc_geometry.data.binning import PAPER_BINNING
 from ssc_geometry.data.event_writer import write_events
 from ssc_geometry.data.events import open_events
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.models.checkpoint import read_checkpoint
 from ssc_geometry.networks.replicas.model import load_count_readout
 from ssc_geometry.networks.spikescr.checkpoint import load_spikescr
 from ssc_geometry.networks.spikescr.model import Shape
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.files import sha256_file
 from ssc_geometry.training import augment, loop
 from ssc_geometry.training.loop import train

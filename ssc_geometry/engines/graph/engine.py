@@ -12,13 +12,13 @@ from ssc_geometry.engines.graph.defined_answers import defined_answers
 from ssc_geometry.engines.graph.probes import DenseProbe, KernelProbe, dense_batch
 from ssc_geometry.engines.guard import agrees_with_definition, disagreement
 from ssc_geometry.engines.protocol import Probe
+from ssc_geometry.errors import InputError
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.near_threshold import counting_near_threshold
 from ssc_geometry.graph.nodes import Graph
 from ssc_geometry.graph.rounding import rounding_decides
 from ssc_geometry.graph.storage import Graphs
 from ssc_geometry.perturbations.neighborhoods import Moves
-from ssc_geometry.support.errors import InputError
 
 _CHUNK = 2048
 # The guard gives the definition up to so many moves, and fewer if they would hold more values.

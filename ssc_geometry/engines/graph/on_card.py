@@ -18,11 +18,11 @@ from ssc_geometry.engines.graph.engine import PROGRAMS_KEPT, GraphEngine
 from ssc_geometry.engines.graph.probes import DenseProbe, KernelProbe
 from ssc_geometry.engines.guard import same_bits
 from ssc_geometry.engines.protocol import Evaluation, Probe
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.nodes import Graph
 from ssc_geometry.graph.storage import Graphs
 from ssc_geometry.models.gpu import first_line, warn_once
 from ssc_geometry.perturbations.neighborhoods import Moves
-from ssc_geometry.support.errors import CheckError, InputError
 
 # A call is as large as on the CPU, since the attack's records depend on that. It takes this many
 # of them to fill a card, and their threads mostly wait.

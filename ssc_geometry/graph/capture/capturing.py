@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.capture.names import constant_values, entries_among
 from ssc_geometry.graph.capture.proof import prove_on_run
 from ssc_geometry.graph.capture.recorder import Recorder
@@ -16,7 +17,6 @@ from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.finishing import finished
 from ssc_geometry.graph.nodes import Boundary, CaptureError, Graph
 from ssc_geometry.models.taps import tapped
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.progress import Advance, ignore
 
 

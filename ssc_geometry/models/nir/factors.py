@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir.exporters import SNNTORCH_STEP
 from ssc_geometry.models.nir.options import Options
 from ssc_geometry.models.nir.reading import Node
-from ssc_geometry.support.errors import InputError
 
 # Exporters compute time constants in float32, so a factor that was 1 comes back only this nearly.
 ROUNDING = 1e-6

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import exporters
 from ssc_geometry.models.nir.options import Options
 from ssc_geometry.models.nir.reading import Graph, Node
-from ssc_geometry.support.errors import InputError
 
 Settings = dict[str, Any]
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import layers
 from ssc_geometry.models.nir.arithmetic import neuron
 from ssc_geometry.models.nir.exporters import NEURONS
@@ -18,7 +19,6 @@ from ssc_geometry.models.nir.options import QUESTIONS, Options, checked_options
 from ssc_geometry.models.nir.reading import Graph, Node, check_named, read_graph
 from ssc_geometry.models.nir.stepping import settled
 from ssc_geometry.models.nir.wiring import wire
-from ssc_geometry.support.errors import InputError
 
 LINEAR: dict[str, Callable[[Node], nn.Module]] = {
     **dict.fromkeys(["Input", "Output", "Identity"], nn.Identity),

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir.exporters import CURRENT_BASED, INTEGRATORS, NEURONS, SPIKING, tau_key
 from ssc_geometry.models.nir.factors import ROUNDING, step_factors
 from ssc_geometry.models.nir.layers import constant, scaled
 from ssc_geometry.models.nir.options import Options
 from ssc_geometry.models.nir.reading import Node
 from ssc_geometry.models.nir.spikes import fire
-from ssc_geometry.support.errors import InputError
 
 State = tuple[Tensor, ...]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 
 LIBRARIES = ("snntorch", "norse", "sinabs", "rockpool", "spikingjelly", "none")
 CHOICES = {

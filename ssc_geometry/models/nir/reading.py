@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 import torch
 
-from ssc_geometry.support.errors import InputError
+from ssc_geometry.errors import InputError
 from ssc_geometry.support.files import check_readable
 
 Edge = tuple[str, str]

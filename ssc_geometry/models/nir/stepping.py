@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir import exporters
 from ssc_geometry.models.nir.libraries import Settings, with_conventions, with_rsynaptic_resets
 from ssc_geometry.models.nir.options import Options, checked_options
 from ssc_geometry.models.nir.reading import Graph, Node
-from ssc_geometry.support.errors import InputError
 
 FINEST_GRID = 1 << 15
 

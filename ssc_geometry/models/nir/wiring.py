@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.nir.options import Options
 from ssc_geometry.models.nir.reading import Edge, Graph, check_named
-from ssc_geometry.support.errors import InputError
 
 
 @dataclass(frozen=True)

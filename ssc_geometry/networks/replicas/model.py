@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ssc_geometry.data.binning import Binning
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.checkpoint import read_checkpoint
-from ssc_geometry.support.errors import InputError
 
 ARCHITECTURE = "count_readout"
 MAX_DECAY = 0.95

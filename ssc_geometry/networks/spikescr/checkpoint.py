@@ -5,6 +5,7 @@ from typing import get_args
 
 import torch
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.models.checkpoint import State, recorded_facts
 from ssc_geometry.models.readings import ModelTensors, Reading, readings_of, under, unwrapped
 from ssc_geometry.models.torch_files import Saved, read_torch_file, state_dicts, whole_model_error
@@ -17,7 +18,6 @@ from ssc_geometry.models.weights import (
     misfit_error,
 )
 from ssc_geometry.networks.spikescr.model import Layout, Shape, SpikeSCR
-from ssc_geometry.support.errors import InputError
 
 _FIRST_WEIGHT = "spike_embed.conv.weight"
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.networks.spikescr.rotary import Rotary
-from ssc_geometry.support.errors import InputError
 
 Neuron = Callable[[], nn.Module]
 PAPER_ALPHA = 5.0  # The steepness of the surrogate gradient.

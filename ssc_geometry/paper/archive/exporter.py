@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from ssc_geometry.errors import InputError
 from ssc_geometry.paper.archive import export_census, export_runs, layout
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import locate, verify_records
-from ssc_geometry.support.errors import InputError
 from ssc_geometry.support.files import sha256_file, write_json
 from ssc_geometry.support.progress import SILENT, Progress
 

@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 
 from ssc_geometry.data.downloads import cache_folder, fetch
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.records.manifest import MANIFEST
 from ssc_geometry.records.study import Study
 from ssc_geometry.records.verify import verify_records
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.files import committed_sha256
 from ssc_geometry.support.progress import SILENT, Progress
 from ssc_geometry.support.resources import ROOT

@@ -16,9 +16,9 @@ import pandas as pd
 from pyarrow import csv
 
 from ssc_geometry.data.unpack import check_members, escapes
+from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.paper.archive import layout
 from ssc_geometry.paper.archive.published import pins
-from ssc_geometry.support.errors import CheckError, InputError
 from ssc_geometry.support.files import check_readable, sha256_file
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)

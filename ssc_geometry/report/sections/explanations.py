@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
 from ssc_geometry.analysis.findings import Findings
+from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
 from ssc_geometry.report import figures
 from ssc_geometry.report.blocks import COLORS, Block, Figure, Section, not_run
 from ssc_geometry.report.tables import Table, cell, plural
-from ssc_geometry.support.errors import InputError
 
 MOST_PICTURES = 8
 _LONGEST_NAME = 13

@@ -11,11 +11,11 @@ import numpy as np
 from ssc_geometry.data.binning import MAX_COUNT
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.engines.protocol import Differentiable, Engine, Probe
+from ssc_geometry.errors import CheckError
 from ssc_geometry.graph.gradients import SOFTNESS
 from ssc_geometry.perturbations.neighborhoods import NOWHERE, Neighborhood, is_built_in
 from ssc_geometry.records.outcomes import class_margin
 from ssc_geometry.stages.attack import paths
-from ssc_geometry.support.errors import CheckError
 
 # From counts [T,F] and weights of the scores [mixture, class] to gradients [mixture, T, F].
 ModelGradients = Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssc_geometry.engines.protocol import Differentiable, Engine, Probe
+from ssc_geometry.errors import CheckError
 from ssc_geometry.perturbations.budgets import Budget
 from ssc_geometry.stages.budgets.goal import Goal
 from ssc_geometry.stages.effort import Effort
 from ssc_geometry.stages.model_gradients import ModelGradients
-from ssc_geometry.support.errors import CheckError
 
 # What other work counts as, in trials. It is the same on every engine, and so is an effort's worth.
 _A_GRADIENT, _A_WHOLE_RUN, _A_CALL = 250, 25, 16

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ssc_geometry.data.corpus import Source
 from ssc_geometry.engines.protocol import Probe
+from ssc_geometry.errors import CheckError
 from ssc_geometry.perturbations.neighborhoods import Moves, Neighborhood
 from ssc_geometry.records.schemas import TRACE_METRICS, table_of_rows
 from ssc_geometry.stages.census.closest import closest_calls
@@ -17,7 +18,6 @@ from ssc_geometry.stages.census.positive_controls import failed_control
 from ssc_geometry.stages.census.tables import census_tables
 from ssc_geometry.stages.worker import Records, Worker
 from ssc_geometry.subjects.protocol import Subject
-from ssc_geometry.support.errors import CheckError
 from ssc_geometry.support.progress import Advance, ignore
 from ssc_geometry.support.threads import map_threads
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ssc_geometry.support.errors import CheckError
+from ssc_geometry.errors import CheckError
 
 ROUNDING = 1e-4  # Of the largest value. float32 sums stay well inside this.
 Status = Literal["ok", "note", "handled", "failed"]

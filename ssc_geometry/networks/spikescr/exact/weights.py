@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ssc_geometry.data.binning import MAX_COUNT
+from ssc_geometry.errors import InputError
 from ssc_geometry.graph.grids import SUM_LIMIT, round_to_grid
 from ssc_geometry.networks.spikescr.model import Shape, SpikeSCR
-from ssc_geometry.support.errors import InputError
 
 MAX_DEPTH = 31  # The residual stream, at most 1 + 4·depth, must fit in an int8.
 MAX_CLASSES = 4096  # A step's softmax weights must add up exactly in a float64.

@@ -34,23 +34,24 @@ from ssc_geometry.records.study import Study
 from ssc_geometry.request import Request
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.descent import Leads
-from ssc_geometry.stages.attack.trial import Budget, BudgetSpent, ModelGradients, Trial
+from ssc_geometry.stages.attack.trial import Trial
 from ssc_geometry.stages.attack.turns import search
-from ssc_geometry.stages.model_gradients import scores_and_gradients
+from ssc_geometry.stages.effort import Effort, EffortSpent
+from ssc_geometry.stages.model_gradients import ModelGradients, scores_and_gradients
 from ssc_geometry.subjects.kinds import load_subject
 from ssc_geometry.support.resources import BUNDLED_MODEL, BUNDLED_STUDY
 
 METHODS = {"ours": lambda trial: search(trial, Leads()), **BASELINES}
 
 
-class Clock(Budget):
+class Clock(Effort):
     def __init__(self, seconds: float) -> None:
         super().__init__(np.inf)
         self._end = time.process_time() + seconds
 
     def spend(self, evaluations: int) -> None:
         if time.process_time() > self._end:
-            raise BudgetSpent
+            raise EffortSpent
         super().spend(evaluations)
 
 
@@ -90,7 +91,7 @@ def attack(network: Network, source: Source, method: str, seconds: float, most: 
     """The length of the shortest witness that the model itself confirms."""
     rng = np.random.default_rng(source.id)
     trial = Trial(network.engine, ADJACENT, source, most, Clock(seconds), rng, network.gradients)
-    with suppress(BudgetSpent):
+    with suppress(EffortSpent):
         METHODS[method](trial)
     for witness in reversed(trial.witnesses):
         scores = network.judge.open(paths.after(source.counts, witness)).clean_scores

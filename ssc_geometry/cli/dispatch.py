@@ -20,7 +20,9 @@ COMMANDS = {
     "explain": "say why each witness breaks its source",
     "search": "rank a study's moves by surrogate gradients",
     "attack": "bracket the fewest moves that break each correct source",
+    "budgets": "attack each correct source within budgets",
     "jitter": "accuracy under Gaussian noise on the events' times",
+    "noise": "accuracy under lost events, background events and hot features",
     "controls": "padding, batch order and q/k isolation",
     "replay": "evaluate a study's recorded candidates again",
     "replicas": "audit the two count-readout networks",
@@ -38,7 +40,8 @@ COMMANDS = {
     "data": "download SSC or SHD",
 }
 
-_ONE_STAGE = ("census", "benchmark", "explain", "search", "attack", "jitter", "controls")
+_ONE_STAGE = {"census", "benchmark", "explain", "search", "controls"}
+_ONE_STAGE |= {"attack", "budgets", "jitter", "noise"}
 
 _EXTRAS = {"torch": "model", "spikingjelly": "audit", "numba": "model", "soundfile": "audio"}
 _EXTRAS |= {"dask": "cluster", "distributed": "cluster", "cloudpickle": "cluster"}

@@ -8,7 +8,15 @@ from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.cli import answers, options
 from ssc_geometry.pipeline import running
 from ssc_geometry.report.blocks import Block, print_blocks
-from ssc_geometry.report.sections import attack, execution, explanations, jitter, search
+from ssc_geometry.report.sections import (
+    attack,
+    budgets,
+    execution,
+    explanations,
+    jitter,
+    noise,
+    search,
+)
 from ssc_geometry.report.stage_summaries import print_benchmark
 from ssc_geometry.report.summary import print_summary
 from ssc_geometry.support.terminal import Terminal
@@ -18,6 +26,8 @@ _OF_A_WHOLE_SPLIT = ("benchmark", "controls")
 _OWN_OPTIONS: dict[str, dict[str, Any]] = {
     "attack": {"max_moves": 40, "attack_budget": None},
     "jitter": {"jitter_ms": (0, 1, 2, 5, 10), "jitter_draws": None},
+    "budgets": dict.fromkeys(["budgets", "whole_cells", "target", "attack_budget"]),
+    "noise": dict.fromkeys(["noise", "jitter_draws"]),
     "benchmark": {"population": "all", "group_size": 256},
     "controls": {"population": "all", "group_size": 256},
 }
@@ -26,6 +36,8 @@ _PRINTED: dict[str, Callable[[Findings], list[Block]]] = {
     "search": lambda found: search.search(found).blocks,
     "attack": lambda found: attack.attack(found).blocks,
     "jitter": lambda found: jitter.jitter(found).blocks,
+    "budgets": lambda found: budgets.budgets(found).blocks,
+    "noise": lambda found: noise.noise(found).blocks,
     "controls": lambda found: execution.padding(found).blocks + execution.isolation(found).blocks,
 }
 

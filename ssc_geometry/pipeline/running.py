@@ -23,10 +23,11 @@ from ssc_geometry.request import Request
 from ssc_geometry.stages import (
     attack,
     benchmark,
+    budgets,
     census,
     controls,
     explain,
-    jitter,
+    noise,
     replay,
     replicas,
     search,
@@ -45,7 +46,9 @@ STAGES = (
     explain.STAGE,
     search.STAGE,
     attack.STAGE,
-    jitter.STAGE,
+    budgets.STAGE,
+    noise.JITTER,
+    noise.NOISE,
     benchmark.STAGE,
     controls.STAGE,
     replay.STAGE,
@@ -135,7 +138,7 @@ def _begin(request: Request, progress: Progress, stack: ExitStack) -> Run:
     sources = (lambda: (split[at].counts for at in panel.positions)) if panel else None
     preparation = Preparation(request, split.samples(SAMPLES), progress, stored, sources)
     subject = _prepare(subject, preparation, stack)
-    job = Job(request, subject, progress, lambda: split, panel, test_split)
+    job = Job(request, subject, progress, preparation.samples[0], lambda: split, panel, test_split)
     stages, skipped = select(STAGES, job)
 
     manifest = identity.with_subject(of_inputs, subject)
@@ -184,7 +187,7 @@ def _reopen(request: Request, study: Study, progress: Progress, stack: ExitStack
     with canonical_torch(request.cores):
         subject = subject.fitted_to(samples[0], study.frame_shape)
     preparation = Preparation(request, samples, progress, lambda _: study)
-    job = Job(request, _prepare(subject, preparation, stack), progress, split)
+    job = Job(request, _prepare(subject, preparation, stack), progress, samples[0], split)
     identity.demand_same_settings(study.manifest, preparation.facts, study.folder)
     stages, skipped = select(STAGES, job)
     writer = stack.enter_context(write_verified_study(_folder_to_add_to(request, study)))

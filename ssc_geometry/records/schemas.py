@@ -150,6 +150,15 @@ SCHEMAS: dict[str, dict[str, pa.DataType]] = {
     | _all(_COUNT, "proof_inputs evaluations"),
     # A row for each move of each witness, in an order in which they can be made.
     "attack_moves": _all(_INT, "source_index step from_bin to_bin feature to_feature"),
+    # A row for each correct source and budget. If it is `broken`, the witness has `used` so much of
+    # the budget, and the model itself gives `prediction`. `exhaustive`: no allowed input breaks it.
+    "budgets": _SOURCE
+    | {"budget": _TEXT, "label": _INT, "target": _INT, "broken": _FLAG, "used": _COUNT}
+    | {"prediction": _INT, "exhaustive": _FLAG, "refuted": _INT, "evaluations": _COUNT},
+    # A row for each cell that a budget's witness changes, with what it adds to the count there.
+    "budget_edits": _SOURCE | {"budget": _TEXT} | _all(_INT, "bin feature amount"),
+    # A row for each source, noise and draw.
+    "noise": _all(_INT, "source_index label") | {"noise": _TEXT} | _all(_INT, "draw prediction"),
     # A row for each source, standard deviation and draw. `events_moved` have left their bins.
     "jitter": _all(_INT, "source_index label")
     | {"jitter_ms": _DOUBLE}

@@ -180,8 +180,10 @@ class Study:
             raise InputError(f"{self.folder} has no row of {name} with {words}.")
         return found
 
-    def attacked(self, source: int) -> np.ndarray:
-        """Like `input`, after the moves of the witness that the stage `attack` found."""
+    def attacked(self, source: int, budget: str | None = None) -> np.ndarray:
+        """Like `input`, for the witness within a budget, or else that of the fewest moves."""
+        if budget is not None:
+            return self._attacked_within(source, budget)
         moves = self.arrow("attack_moves").filter(ds.field("source_index") == int(source))
         if not len(moves):
             raise InputError(
@@ -192,6 +194,20 @@ class Study:
         for end, amount in ((["from_bin", "feature"], -1), (["to_bin", "to_feature"], 1)):
             cells = moves.select(end).drop_null()
             np.add.at(flat, tuple(column.to_numpy() for column in cells.columns), amount)
+        return counts
+
+    def _attacked_within(self, source: int, budget: str) -> np.ndarray:
+        is_wanted = (ds.field("source_index") == int(source)) & (ds.field("budget") == budget)
+        edits = self.arrow("budget_edits").filter(is_wanted)
+        if not len(edits):
+            tried = ", ".join(self.manifest.tables["budgets"].attributes["budgets"])
+            raise InputError(
+                f"Source {source} has no witness within {budget}. The study's budgets are {tried}; "
+                "see table('budgets')."
+            )
+        counts = self.input(source)
+        bins, features, amounts = (edits[key].to_numpy() for key in ("bin", "feature", "amount"))
+        counts.reshape(len(counts), -1)[bins, features] += amounts
         return counts
 
     def attachment(self, name: str) -> bytes | None:

@@ -1,7 +1,7 @@
 """What a report is made of. The page, the terminal and the files all show the same sections."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from matplotlib.axes import Axes
@@ -42,6 +42,14 @@ class Figure:
     name: str
     caption: str
     panels: list[Callable[[Axes], None]]
+
+
+def figures_of(name: str, caption: str, panels: Sequence[Callable[[Axes], None]]) -> list[Figure]:
+    """Two panels to each. Those after the first are numbered."""
+    return [
+        Figure(name + f"_{first // 2 + 1}" * bool(first), caption, [*panels[first : first + 2]])
+        for first in range(0, len(panels), 2)
+    ]
 
 
 @dataclass(frozen=True)

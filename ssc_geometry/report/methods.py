@@ -3,7 +3,7 @@
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
 from ssc_geometry.records.study import Study
-from ssc_geometry.report.blocks import Section
+from ssc_geometry.report.blocks import Block, Section
 from ssc_geometry.report.conclusion import (
     by_hand_words,
     engine_words,
@@ -13,14 +13,15 @@ from ssc_geometry.report.conclusion import (
 )
 from ssc_geometry.report.sections.census import no_census
 from ssc_geometry.report.tables import plural
+from ssc_geometry.report.threats import budget_rules, noise_rules
 
 
 def methods(findings: Findings) -> Section:
     study, section = findings.study, Section("methods", "Methods, for a paper")
-    if not findings.has_verdicts:
-        section.blocks.append(no_census(study))
-        return section
     judge = judge_name(study, "the original model")
+    if not findings.has_verdicts:
+        section.blocks.extend(_threats(study, judge) or [no_census(study)])
+        return section
     sentences = [_setting(findings), by_hand_words(findings), _search(findings)]
     sentences.append(engine_words(study, judge))
     if findings.confirmed:
@@ -30,8 +31,18 @@ def methods(findings: Findings) -> Section:
             f"{plural(findings.robustness.vulnerable, 'input')} that had one."
         )
     sentences += [recheck_words(findings, judge), _result(findings)]
-    section.blocks.append(" ".join(filter(None, sentences)))
+    section.blocks.extend([" ".join(filter(None, sentences)), *_threats(study, judge)])
     return section
+
+
+def _threats(study: Study, judge: str) -> list[Block]:
+    paragraphs: list[Block] = []
+    if study.has("budgets"):
+        paragraphs.append(budget_rules(study.manifest.tables["budgets"].attributes, judge))
+    if study.has("noise"):
+        made = study.manifest.tables["noise"].attributes
+        paragraphs.append(noise_rules(made["noise"], made["jitter_draws"], made["saturate"]))
+    return paragraphs
 
 
 def _setting(findings: Findings) -> str:

@@ -15,11 +15,13 @@ from ssc_geometry.report.methods import methods
 from ssc_geometry.report.rendering import render
 from ssc_geometry.report.sections import (
     attack,
+    budgets,
     census,
     execution,
     explanations,
     internal,
     jitter,
+    noise,
     paired,
     replay,
     robustness,
@@ -36,7 +38,9 @@ SECTIONS = (
     census.vulnerability,
     explanations.explanations,
     attack.attack,
+    budgets.budgets,
     jitter.jitter,
+    noise.noise,
     search.search,
     internal.traces,
     internal.replacement,

@@ -171,3 +171,13 @@ def paired_intervals(cohorts: pd.DataFrame, axes: Axes) -> None:
     axes.set(title="B minus A, with 95% intervals", xlabel="Difference in rate (points)")
     axes.set_ylim(len(cohorts) + 0.2, -0.6)
     axes.legend(loc="lower center", ncols=2)
+
+
+def curve(
+    axes: Axes, sizes: pd.Series, shares: pd.Series, low: pd.Series, high: pd.Series, color: str
+) -> None:
+    """Shares in percent, each with its interval, against a size that starts at 0."""
+    axes.vlines(sizes, 100 * low, 100 * high, color, alpha=0.5, lw=2, clip_on=False)
+    axes.plot(sizes, 100 * shares, "o-", color=color, ms=4, clip_on=False)
+    axes.set(xlim=(0, 1.05 * sizes.max() or 1), ylim=(0, 100))
+    axes.locator_params("x", integer=not (sizes % 1).any())

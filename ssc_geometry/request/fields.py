@@ -170,7 +170,7 @@ class Fields:
         None, Group.PANEL, kinds.list_of(kinds.ROW), "Audit these rows of the inputs."
     )
     seed: int = option(
-        PAPER_SEED, Group.PANEL, kinds.SEED, "Seeds the panel, attack, jitter, and a random start."
+        PAPER_SEED, Group.PANEL, kinds.SEED, "Seeds the panel, attacks, noise, and a random start."
     )
 
     neighborhood: str | Neighborhood | Callable[[np.ndarray], Moves] = option(
@@ -197,7 +197,7 @@ class Fields:
         None,
         Group.CENSUS,
         kinds.TEXT,
-        "The address of a dask scheduler for the census, attack and jitter.",
+        "The address of a dask scheduler for the census, the attacks, jitter and noise.",
     )
 
     stages: Sequence[str] | None = option(
@@ -218,7 +218,28 @@ class Fields:
         Group.STAGES,
         kinds.COUNT,
         "Evaluations a source for the attack's search, and as many again for its proof. Default: "
-        "120,000 on an exact engine, 51,200 for SpikeSCR on a CPU, and 10,000 on other engines.",
+        "120,000 on an exact engine, 51,200 for SpikeSCR on a CPU, and 10,000 on other engines. "
+        "For each of the budgets it is 20,000, on any engine.",
+    )
+    budgets: Sequence[str] | None = option(
+        None,
+        Group.STAGES,
+        kinds.list_of(kinds.BUDGET, lone_name_ok=True),
+        "Adds the stage budgets, an attack within each: radius:N or radius:10ms, total:N, "
+        "retimed:N or flipped:N.",
+    )
+    whole_cells: bool = option(
+        False,
+        Group.STAGES,
+        kinds.SWITCH,
+        "Under a budget, a cell's counts move as one event, and no two share a cell. saturate "
+        "implies it.",
+    )
+    target: int | str | None = option(
+        None,
+        Group.STAGES,
+        kinds.TARGET,
+        "A budget's attack succeeds only if this class wins: its number, or random.",
     )
     jitter_ms: Sequence[float] | None = option(
         None,
@@ -226,7 +247,15 @@ class Fields:
         kinds.list_of(kinds.DEVIATION),
         "Adds the stage jitter: standard deviations of noise on each event's time, in ms.",
     )
-    jitter_draws: int = option(32, Group.STAGES, kinds.COUNT, "Draws for each source and jitter.")
+    noise: Sequence[str] | None = option(
+        None,
+        Group.STAGES,
+        kinds.list_of(kinds.NOISE, lone_name_ok=True),
+        "Adds the stage noise: drop:P, background:MEAN or background:2Hz, and hot:N.",
+    )
+    jitter_draws: int = option(
+        32, Group.STAGES, kinds.COUNT, "Draws for each source, and each jitter or noise."
+    )
     population: int | str | None = option(
         None,
         Group.STAGES,

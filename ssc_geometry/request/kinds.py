@@ -13,7 +13,9 @@ import numpy as np
 
 from ssc_geometry.data.splits import Panel
 from ssc_geometry.errors import InputError
+from ssc_geometry.perturbations.budgets import size_of
 from ssc_geometry.perturbations.neighborhoods import Neighborhood, check_name
+from ssc_geometry.perturbations.noise import Noise
 from ssc_geometry.support.importing import import_named
 
 
@@ -120,6 +122,24 @@ def _neighborhood(name: str, value: Any) -> Any:
     return value
 
 
+def _named(check: Callable[[str], object]) -> Kind:
+    def checked(_: str, value: Any) -> str:
+        check(str(value))
+        return str(value)
+
+    return Kind(checked, "KIND:SIZE")
+
+
+def _target(name: str, value: Any) -> int | str:
+    if isinstance(value, str) and value == "random":
+        return value
+    return _accepting(_is_class, 'a class\'s number or "random"', int)(name, value)
+
+
+def _is_class(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0
+
+
 def _neighborhood_from_text(text: str) -> Any:
     names_a_function = ":" in text and not text.startswith("shift:")
     return import_named(text) if names_a_function else text
@@ -140,6 +160,8 @@ SETTINGS = Kind(
     "KEY=VALUE,...",
     _settings_from_text,
 )
+BUDGET, NOISE = _named(size_of), _named(Noise.named)
+TARGET = Kind(_target, "CLASS", _number_or_text)
 ROW = Kind(_row, "N")
 COUNT_OR_ALL = Kind(_count_or_all, "N", _number_or_text)
 PANEL = Kind(_panel, "N", _number_or_text)

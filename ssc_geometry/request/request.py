@@ -39,6 +39,8 @@ class Request(Fields):
             object.__setattr__(self, declared.name, value)  # The way to fill a frozen dataclass.
         if self.sources is not None and self.source_ids is not None:
             raise InputError("Give sources or source_ids, not both.")
+        if (self.target is not None or self.whole_cells) and not self.budgets:
+            raise InputError("target and whole_cells are rules for a budget. Give budgets too.")
         if self.study and self.names_a_panel:
             raise InputError(
                 f"{self.study} has its own sources. Name a study or a panel, not both."

@@ -1,4 +1,4 @@
-"""How much a search may do. It is counted in evaluations and not in seconds, so it can be repeated."""
+"""How much a search may do. It is counted in evaluations, not seconds, so it can be repeated."""
 
 
 class EffortSpent(Exception):

@@ -1,4 +1,4 @@
-"""The gradients of a model that has a surrogate of its own, and a stand-in for one that has none."""
+"""The gradients of a model that has a surrogate of its own, and a stand-in for other models."""
 
 from collections.abc import Callable
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ssc_geometry.data.panel import fill_panel
 from ssc_geometry.data.splits import Panel, Split
 from ssc_geometry.records.writer import StudyWriter
@@ -21,6 +23,7 @@ class Job:
     request: Request
     subject: Subject
     progress: Progress
+    sample: np.ndarray  # The counts of one input.
     split: Callable[[], Split]  # Opened on first use: most stages need only the stored sources.
     panel: Panel | None = None  # None if the study is reopened, or is of a whole split.
     test_split: Split | None = None

@@ -15,7 +15,8 @@ from ssc_geometry.perturbations.neighborhoods import ADJACENT
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.bracket import bracket
 from ssc_geometry.stages.attack.trades import prune
-from ssc_geometry.stages.attack.trial import Budget, Trial
+from ssc_geometry.stages.attack.trial import Trial
+from ssc_geometry.stages.effort import Effort
 
 
 def attack(model, inputs, labels, out, **options):
@@ -155,7 +156,7 @@ def test_a_witness_that_the_model_itself_refutes_is_not_reported():
     model, counts = Coincidence(3), np.zeros((8, 3), np.uint16)
     counts[[1, 3, 5], range(3)] = 1
     engine, rng = GeneralEngine(Adapter(model), {}, 64), np.random.default_rng(0)
-    trial = Trial(engine, ADJACENT, Source(0, 0, counts), 6, Budget(1000), rng)
+    trial = Trial(engine, ADJACENT, Source(0, 0, counts), 6, Effort(1000), rng)
     found = bracket(trial, None, confirms=lambda path: False)
     assert found.witness is None and found.refuted and found.proof.levels == 3
 
@@ -164,7 +165,7 @@ def test_pruning_leaves_no_move_to_spare():
     model, counts = Coincidence(2), np.zeros((8, 3), np.uint16)
     counts[[1, 3, 7], range(3)] = 1
     engine, rng = GeneralEngine(Adapter(model), {}, 8), np.random.default_rng(0)
-    trial = Trial(engine, ADJACENT, Source(0, 0, counts), 9, Budget(np.inf), rng)
+    trial = Trial(engine, ADJACENT, Source(0, 0, counts), 9, Effort(np.inf), rng)
     wasteful = np.array([[23, 20], [3, 6], [20, 23], [10, 7], [23, 20], [20, 17]])
     assert sorted(prune(trial, paths.net(wasteful)).tolist()) == [[3, 6], [10, 7]]
 

@@ -6,14 +6,23 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ssc_geometry.analysis import jitter as analysis
+from ssc_geometry.analysis import noise as analysis
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.records.manifest import Manifest
 from ssc_geometry.report.blocks import COLORS, Figure, NotRun, Section, command
+from ssc_geometry.report.plots import curve
 from ssc_geometry.report.tables import Table, cell, plural
 
 _JITTER_AXIS = "Standard deviation of the jitter (ms)"
 _SIGNIFICANT = 0.05
+ACCURACY_COLUMNS = {
+    "Accuracy": cell("{accuracy:.1%}"),
+    "95 % over sources": cell("{low:.1%} to {high:.1%}"),
+    "95 % over draws": cell("{draws_low:.1%} to {draws_high:.1%}"),
+}
+TWO_INTERVALS = (
+    "The first interval is for other inputs like these; the second, for these very ones."
+)
 
 
 def jitter(findings: Findings) -> Section:
@@ -94,10 +103,9 @@ def _prediction(findings: Findings, failures: pd.DataFrame) -> tuple[str, pd.Dat
 
 
 def _accuracy(accuracy: pd.DataFrame, axes: Axes) -> None:
-    ms, color = accuracy["jitter_ms"], COLORS["corrective"]
-    axes.vlines(ms, 100 * accuracy["low"], 100 * accuracy["high"], color, alpha=0.5, lw=2)
-    axes.plot(ms, 100 * accuracy["accuracy"], "o-", color=color, ms=4, clip_on=False)
-    axes.set(title="Accuracy (%)", xlabel=_JITTER_AXIS, ylim=(0, 100))
+    bounds = accuracy["low"], accuracy["high"]
+    curve(axes, accuracy["jitter_ms"], accuracy["accuracy"], *bounds, COLORS["corrective"])
+    axes.set(title="Accuracy (%)", xlabel=_JITTER_AXIS)
 
 
 def _failures(by_level: pd.DataFrame, axes: Axes) -> None:
@@ -117,12 +125,10 @@ def _accuracy_table(accuracy: pd.DataFrame) -> Table:
     columns = {
         "Jitter (ms)": cell("{jitter_ms:g}"),
         "Events that left their bin": cell("{moved:.1%}"),
-        "Accuracy": cell("{accuracy:.1%}"),
-        "95 % over sources": cell("{low:.1%} to {high:.1%}"),
-        "95 % over draws": cell("{draws_low:.1%} to {draws_high:.1%}"),
+        **ACCURACY_COLUMNS,
     }
-    note = "The first interval is for other inputs like these; the second, for these very inputs."
-    return Table("jitter_accuracy", "Accuracy under jitter", accuracy, columns, note, labels=0)
+    title = "Accuracy under jitter"
+    return Table("jitter_accuracy", title, accuracy, columns, TWO_INTERVALS, labels=0)
 
 
 def _prediction_table(by_level: pd.DataFrame) -> Table:

@@ -36,11 +36,11 @@ def bracket(
     ask: AskModel = lambda steps, margins: None,
 ) -> Bracket:
     """`census` is the label's margin after each single move, if the study has kept that."""
-    allowed, proof, leads = trial.budget.evaluations, Proof(), Leads()
-    budget = trial.budget
+    allowed, proof, leads = trial.effort.evaluations, Proof(), Leads()
+    effort = trial.effort
     if len(trial.clean.probe.clean_scores) == 1:
         return Bracket(Proof(trial.limit), None, 0)
-    budget.evaluations = np.inf
+    effort.evaluations = np.inf
     proof.take_in(0, np.array([trial.clean.margin]))
     singles = trial.clean.moves
     if census is None:
@@ -54,10 +54,10 @@ def bracket(
         leads.remember(singles[np.argsort(census, kind="stable")])
         deepen(trial, proof, min(allowed, _QUICK_PROOF), ask)
         plenty = _CENSUSES_A_MOVE * len(singles) * trial.limit
-        budget.evaluations = budget.spent + min(allowed, plenty)
+        effort.evaluations = effort.spent + min(allowed, plenty)
         if proof.lost is None:
             search(trial, leads, fewest=proof.levels + 1)
-        budget.evaluations = np.inf
+        effort.evaluations = np.inf
         deepen(trial, proof, allowed, ask)
     if proof.lost is not None:
         return Bracket(proof, proof.lost, 0)

@@ -1,10 +1,9 @@
 """Attack: bracket the fewest moves with which each correct source's label loses.
 
-`proof` gives the lower bound. `leaps`, `descent` and `trades` look for witnesses, in `turns`, and
-`bracket` puts the two sides together. See docs/attack.md.
+`proof` gives the lower bound. `leaps`, `descent`, `trades` and `squeezes` look for witnesses, in
+`turns`, and `bracket` puts the two sides together. See docs/attack.md.
 """
 
-import threading
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -21,12 +20,13 @@ from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.stages.attack import paths
 from ssc_geometry.stages.attack.bracket import Bracket, bracket
 from ssc_geometry.stages.attack.proof import Proof
-from ssc_geometry.stages.attack.trial import Budget, Trial
+from ssc_geometry.stages.attack.trial import Trial
 from ssc_geometry.stages.by_source import fill_by_source, open_tables
 from ssc_geometry.stages.census.closest import closest_calls
 from ssc_geometry.stages.census.rechecks import batch_size_of
 from ssc_geometry.stages.census.second_opinion import Case, Opinion, SecondOpinion
-from ssc_geometry.stages.model_gradients import scores_and_gradients
+from ssc_geometry.stages.effort import Effort
+from ssc_geometry.stages.model_at_hand import ModelAtHand
 from ssc_geometry.stages.recorded import sources_with
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
 from ssc_geometry.stages.worker import Records, Worker
@@ -59,11 +59,9 @@ class Attacker(Worker[Task]):
         devices: list[str],
     ) -> None:
         super().__init__(subject, neighborhood, devices[0])
-        self._settings, self._judge = settings, subject.judge(devices[0])
-        self._second = SecondOpinion(self.engine, self._judge, batch_size)
+        self._settings, self._model = settings, ModelAtHand(subject, devices[0])
+        self._second = SecondOpinion(self.engine, self._model.judge, batch_size)
         self._rechecks = rechecks
-        self._surrogate = subject.with_gradients(devices[0])
-        self._model_in_use = threading.Lock()  # A model need not be safe for threads.
 
     def records(self, task: Task) -> Records:
         (source, census), settings = task, self._settings
@@ -72,14 +70,13 @@ class Attacker(Worker[Task]):
             self.neighborhood,
             source,
             settings.max_moves,
-            Budget(settings.attack_budget),
+            Effort(settings.attack_budget),
             np.random.default_rng([settings.seed, source.id]),
-            self._gradients if self._surrogate else None,
+            self._model.gradients,
         )
 
         def judged(path: np.ndarray) -> np.ndarray:
-            with self._model_in_use:
-                return self._judge.open(paths.after(trial.clean.counts, path)).clean_scores
+            return self._model.scores(paths.after(trial.clean.counts, path))
 
         def confirms(path: np.ndarray) -> bool:
             return bool(class_margin(judged(path), source.label) < 0)
@@ -108,13 +105,8 @@ class Attacker(Worker[Task]):
             return None
         # Beyond the census, the model gets no more inputs than it would on the general engine.
         most = np.inf if steps.shape[1] == 1 else _GENERAL_BUDGET
-        with self._model_in_use:
+        with self._model.in_use:
             return next(self._second.on([case], most))
-
-    def _gradients(self, counts: np.ndarray, mixtures: np.ndarray) -> np.ndarray:
-        assert self._surrogate
-        with self._model_in_use:
-            return scores_and_gradients(self._surrogate, self._judge.device, counts, mixtures)[1]
 
 
 def _rows(trial: Trial, found: Bracket, judged: np.ndarray | None) -> Records:
@@ -140,7 +132,7 @@ def _rows(trial: Trial, found: Bracket, judged: np.ndarray | None) -> Records:
         "margin": trial.least_margin if judged is None else class_margin(judged, source.label)[()],
         "refuted": found.refuted,
         "proof_inputs": proof.inputs,
-        "evaluations": trial.budget.spent,
+        "evaluations": trial.effort.spent,
     }
     return {
         "attack_moves": build_table("attack_moves", moves),

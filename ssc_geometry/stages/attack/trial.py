@@ -1,7 +1,7 @@
-"""What all searches around one source share: the engine, the budget, and the witnesses so far."""
+"""What all searches around one source share: the engine, the effort, and the witnesses so far."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,8 @@ from ssc_geometry.graph.gradients import SOFTNESS
 from ssc_geometry.perturbations.neighborhoods import NOWHERE, Neighborhood, is_built_in
 from ssc_geometry.records.outcomes import class_margin
 from ssc_geometry.stages.attack import paths
-
-# From counts [T,F] and weights of the scores [mixture, class] to gradients [mixture, T, F].
-ModelGradients = Callable[[np.ndarray, np.ndarray], np.ndarray]
+from ssc_geometry.stages.effort import Effort
+from ssc_geometry.stages.model_gradients import ModelGradients
 
 # What other work counts as, in evaluations of one neighbor.
 _A_CALL, _A_REBASE, _A_LISTING, _EDITS_TO_ONE = 16, 16, 8, 100
@@ -26,22 +25,6 @@ _A_GRAPHS_GRADIENT, _A_MODELS_GRADIENT = 500, 40
 _WHOLE_RUNS_A_CHUNK = 200  # However many edits an input has, it costs no more than a whole run.
 _SECOND_RIVAL = 0.1  # Its weight beside the first's, so that equal margins can be told apart.
 _BREAKS_TRIED = 3
-
-
-class BudgetSpent(Exception):
-    """Ends a search. What it has found is in the `Trial`."""
-
-
-class Budget:
-    """Counted in evaluations and not in seconds, so that a search can be repeated."""
-
-    def __init__(self, evaluations: float) -> None:
-        self.evaluations, self.spent = evaluations, 0
-
-    def spend(self, evaluations: int) -> None:
-        if self.spent >= self.evaluations:
-            raise BudgetSpent
-        self.spent += evaluations
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +61,13 @@ class Trial:
         neighborhood: Neighborhood,
         source: Source,
         max_moves: int,
-        budget: Budget,
+        effort: Effort,
         rng: np.random.Generator,
         model_gradients: ModelGradients | None = None,
     ) -> None:
-        self.engine, self.neighborhood, self.budget, self.rng = engine, neighborhood, budget, rng
+        self.engine, self.neighborhood, self.effort, self.rng = engine, neighborhood, effort, rng
         self.source, self.label, self.features = source, source.label, source.counts.shape[1]
-        self._model_gradients = model_gradients
+        self.model_gradients = model_gradients
         # Whether a move can always be made if its origin holds a count, whatever else has moved.
         self.moves_freely = is_built_in(neighborhood) and not neighborhood.saturate
         self.limit = max_moves  # Only a witness of at most so many moves is still of use.
@@ -96,7 +79,7 @@ class Trial:
         self.closest = self.clean  # The lowest position within the limit since the last witness.
 
     def moves_on(self, counts: np.ndarray) -> np.ndarray:
-        self.budget.spend(_A_LISTING)
+        self.effort.spend(_A_LISTING)
         return paths.path_of(self.neighborhood.moves(counts), self.features)
 
     def heights(self, scores: np.ndarray) -> np.ndarray:
@@ -107,7 +90,7 @@ class Trial:
 
     def scores(self, position: Position, edits: np.ndarray, inputs: int) -> np.ndarray:
         dearest = inputs * (self.engine.chunk() // _WHOLE_RUNS_A_CHUNK)
-        self.budget.spend(max(inputs, _A_CALL) + min(edits.shape[1] // _EDITS_TO_ONE, dearest))
+        self.effort.spend(max(inputs, _A_CALL) + min(edits.shape[1] // _EDITS_TO_ONE, dearest))
         scores = position.probe.edited(edits, inputs)
         if not np.isfinite(scores).all():
             raise CheckError(f"The model gave NaN or infinite scores near source {self.source.id}.")
@@ -159,7 +142,7 @@ class Trial:
             made = self._made(path)
         if made is None:
             return None
-        self.budget.spend(_A_REBASE)
+        self.effort.spend(_A_REBASE)
         counts = paths.after(self.clean.counts, made)
         reached = Position(self, made, counts, self.engine.open(counts, position.probe))
         if len(made) <= self.limit:
@@ -176,15 +159,29 @@ class Trial:
         """The moves in an order in which each is one of the neighborhood's, if one is found."""
         if self.moves_freely:
             return _in_free_order(path, counts)
-        made = []
+        made = [paths.NO_MOVES]
         while len(path):
             possible = np.isin(paths.keys(path), paths.keys(self.moves_on(counts)))
             if not possible.any():
                 return None
             first = int(possible.argmax())
-            made.append(path[first])
-            counts, path = paths.after(counts, path[[first]]), np.delete(path, first, axis=0)
-        return np.array(made, np.int64).reshape(-1, 2)
+            now = slice(first, first + self._made_together(path[first:], possible[first:]))
+            made.append(path[now])
+            counts, path = paths.after(counts, path[now]), np.delete(path, now, axis=0)
+        return np.concatenate(made)
+
+    def _made_together(self, path: np.ndarray, possible: np.ndarray) -> int:
+        """How many of a path's first moves are sure to stay possible, without a new listing.
+
+        Those of a built-in neighborhood do if they share no cell. But under `saturate` a deletion
+        needs a count beside it, which an earlier move may take away.
+        """
+        if not is_built_in(self.neighborhood):
+            return 1
+        is_first_use = np.zeros(path.size, bool)
+        is_first_use[np.unique(path, return_index=True)[1]] = True
+        is_sure = possible & is_first_use.reshape(-1, 2).all(1) & (path != NOWHERE).all(1)
+        return 1 + int(np.cumprod(is_sure[1:]).sum())
 
     def gradient(
         self, position: Position, rival: int | None = None, softness: float = SOFTNESS
@@ -198,11 +195,11 @@ class Trial:
             weights = np.eye(1, len(scores), rival)[0]
         mixture = np.where(rivals, -weights / weights.sum(), 1)[None]
         if isinstance(position.probe, Differentiable):
-            self.budget.spend(_A_GRAPHS_GRADIENT)
+            self.effort.spend(_A_GRAPHS_GRADIENT)
             return position.probe.gradients(mixture, softness)[0]
-        if self._model_gradients:
-            self.budget.spend(_A_MODELS_GRADIENT)
-            return np.nan_to_num(self._model_gradients(position.counts, mixture)[0])
+        if self.model_gradients:
+            self.effort.spend(_A_MODELS_GRADIENT)
+            return np.nan_to_num(self.model_gradients(position.counts, mixture)[0])
         return None
 
 

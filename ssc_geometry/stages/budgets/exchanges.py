@@ -1,4 +1,4 @@
-"""Exchanges: try small changes exactly, then trade those made that do least for the best new ones."""
+"""Exchanges: try small changes exactly, then trade the least useful for the best new ones."""
 
 from dataclasses import replace
 

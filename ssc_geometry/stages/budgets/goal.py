@@ -15,7 +15,7 @@ class Goal:
     target: int | None = None
 
     def gaps(self, scores: np.ndarray) -> np.ndarray:
-        """For scores [..., class]: how far the goal is. Below 0 it is met, so a tie is no success."""
+        """For scores [..., class]: how far the goal is. It is met below 0, and so not by a tie."""
         if self.target is None:
             return class_margin(scores, self.label)
         return -class_margin(scores, self.target)

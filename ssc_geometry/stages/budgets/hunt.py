@@ -10,6 +10,7 @@ from ssc_geometry.errors import CheckError
 from ssc_geometry.perturbations.budgets import Budget
 from ssc_geometry.stages.budgets.goal import Goal
 from ssc_geometry.stages.effort import Effort
+from ssc_geometry.stages.model_at_hand import ModelAtHand
 from ssc_geometry.stages.model_gradients import ModelGradients
 
 # What other work counts as, in trials. It is the same on every engine, and so is an effort's worth.
@@ -31,6 +32,11 @@ class Evaluators:
     trials: Engine
     runs: Engine
     model_gradients: ModelGradients | None = None
+
+    @classmethod
+    def of(cls, engine: Engine, model: ModelAtHand) -> "Evaluators":
+        """The general engine would run a whole batch to open one input."""
+        return cls(engine, engine if engine.bit_exact else model.judge, model.gradients)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Outcome:
 def search(hunt: Hunt) -> Outcome:
     try:
         if not _try_every_input(hunt):
-            _try_until_spent(hunt)
+            try_until_spent(hunt)
         return Outcome(exhaustive=not hunt.refuted)
     except Found as found:
         return Outcome(found.counts)
@@ -43,11 +43,11 @@ def _try_every_input(hunt: Hunt) -> bool:
     return True
 
 
-def _try_until_spent(hunt: Hunt) -> None:
+def try_until_spent(hunt: Hunt, first_attempt: int = 0) -> None:
     """The first descent follows whichever rivals are nearest. Later ones aim at each in turn."""
     aims = [None, *hunt.goal.rivals(hunt.clean.probe.clean_scores)]
     best, best_slope = hunt.clean, None
-    for attempt in count():
+    for attempt in count(first_attempt):
         softness = _SOFTNESSES[attempt % len(_SOFTNESSES)]
         point, slope = descend(hunt, aims[attempt % len(aims)], softness)
         point = exchange(hunt, point, slope)

@@ -1,4 +1,4 @@
-"""Accuracy under jitter, and whether one-move vulnerability predicts it."""
+"""Accuracy under jitter and other noise, and whether one-move vulnerability predicts it."""
 
 from dataclasses import dataclass
 
@@ -20,20 +20,23 @@ from ssc_geometry.analysis.statistics import (
 _SEED = 15
 
 
-def jitter_accuracy(rows: pd.DataFrame) -> pd.DataFrame:
-    """For each jitter: the accuracy, with 95 % intervals over sources and over draws."""
+def accuracy_by(rows: pd.DataFrame, level: str) -> pd.DataFrame:
+    """For each value of that column: the accuracy, with 95 % intervals over sources and draws."""
     levels = []
-    for jitter_ms, level in rows.assign(right=rows["prediction"] == rows["label"]).groupby(
-        "jitter_ms"
-    ):
-        right = level.pivot(index="source_index", columns="draw", values="right").to_numpy(float)
+    for value, own in rows.assign(right=rows["prediction"] == rows["label"]).groupby(level):
+        right = own.pivot(index="source_index", columns="draw", values="right").to_numpy(float)
         # A share of right draws varies no more than a hit or miss, so this interval is cautious.
-        low, high = binomial_interval(right.mean(1).sum(), len(right))
-        draws_low, draws_high = _resampled(right.mean(0))
-        moved = level["events_moved"].sum() / max(1, level["events"].sum())
-        levels.append((jitter_ms, right.mean(), low, high, draws_low, draws_high, moved))
-    names = ["jitter_ms", "accuracy", "low", "high", "draws_low", "draws_high", "moved"]
+        over_sources = binomial_interval(right.mean(1).sum(), len(right))
+        levels.append((value, right.mean(), *over_sources, *_resampled(right.mean(0))))
+    names = [level, "accuracy", "low", "high", "draws_low", "draws_high"]
     return pd.DataFrame(levels, columns=names)
+
+
+def jitter_accuracy(rows: pd.DataFrame) -> pd.DataFrame:
+    """With the share of the events that have left their bins."""
+    totals = rows.groupby("jitter_ms")[["events_moved", "events"]].sum()
+    moved = totals["events_moved"] / totals["events"].clip(lower=1)
+    return accuracy_by(rows, "jitter_ms").assign(moved=moved.to_numpy())
 
 
 def _resampled(values: np.ndarray) -> Interval:

@@ -33,4 +33,4 @@ def success(rows: pd.DataFrame, sources: int) -> pd.DataFrame:
                 "unbroken": (len(own) - broken) / sources,
             }
         )
-    return pd.DataFrame(found)
+    return pd.DataFrame(found, columns=None if found else ["budget", "success"])

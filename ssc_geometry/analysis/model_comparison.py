@@ -1,33 +1,42 @@
 """Several models on the same sources, each with a study for every seed or checkpoint."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from functools import reduce
 
 import numpy as np
 import pandas as pd
 
 from ssc_geometry.analysis import statistics
+from ssc_geometry.analysis.budgets import budget_order
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
 from ssc_geometry.analysis.statistics import FEWEST_SOURCES, NO_INTERVAL, Interval
+from ssc_geometry.perturbations.budgets import is_in_time
+from ssc_geometry.perturbations.noise import Noise
 
 MOVES = ("moves_lower", "moves_upper")
-JITTER = "jitter_ms_"
+JITTER, BUDGET, NOISE = "jitter_ms_", "unbroken_", "noise_"  # Each begins the names of measures.
 _SEED, _REPETITIONS = 20_261_226, 4_000
 
 # By measure and model: an array [study, source]. Within a measure all have the same sources.
 Measures = dict[str, dict[str, np.ndarray]]
 
 
-def measures_of(models: Mapping[str, Sequence[Findings]]) -> Measures:
-    """A model has a measure if all of its studies have it, on the sources that all of them have."""
-    draws = fewest_draws(models)
+def measures_of(models: Mapping[str, Sequence[Findings]], only_in_time: bool = False) -> Measures:
+    """A model has a measure if all of its studies have it, on the sources that all of them have.
+
+    `only_in_time` leaves out whatever is counted in bins, for models whose bins differ.
+    """
+    draws = {table: fewest_draws(models, table) for table in ("jitter", "noise")}
     by_model = {
         name: [_by_source(study, draws) for study in studies] for name, studies in models.items()
     }
     names = dict.fromkeys(key for studies in by_model.values() for key in studies[0])
     measures = {}
-    for measure in sorted(names, key=jitter_of):
+    for measure in sorted(names, key=_order):
+        if only_in_time and not _is_in_time(measure):
+            continue
         having = {
             name: [study[measure] for study in studies]
             for name, studies in by_model.items()
@@ -42,10 +51,24 @@ def measures_of(models: Mapping[str, Sequence[Findings]]) -> Measures:
     return measures
 
 
-def fewest_draws(models: Mapping[str, Sequence[Findings]]) -> int:
-    """A study's first draws of jitter are those of a study with no more, so all are cut to this."""
-    studies = [one.study for own in models.values() for one in own if one.study.has("jitter")]
-    return min((study.table("jitter", ["draw"])["draw"].nunique() for study in studies), default=0)
+def fewest_draws(models: Mapping[str, Sequence[Findings]], table: str) -> int:
+    """A study's first draws of noise are those of a study with no more, so all are cut to this."""
+    studies = [one.study for own in models.values() for one in own if one.study.has(table)]
+    return min((study.table(table, ["draw"])["draw"].nunique() for study in studies), default=0)
+
+
+def _order(measure: str) -> tuple:
+    if measure.startswith(BUDGET):
+        return 1, budget_order(measure.removeprefix(BUDGET))
+    if measure.startswith(NOISE):
+        return 2, astuple(Noise.named(measure.removeprefix(NOISE)))
+    return 0, jitter_of(measure)
+
+
+def _is_in_time(measure: str) -> bool:
+    if measure.startswith(BUDGET):
+        return is_in_time(measure)
+    return measure == "clean_accuracy" or measure.startswith((JITTER, NOISE))
 
 
 def jitter_of(measure: str) -> float:
@@ -53,7 +76,7 @@ def jitter_of(measure: str) -> float:
     return float(measure.removeprefix(JITTER)) if measure.startswith(JITTER) else -1
 
 
-def _by_source(findings: Findings, most_draws: int) -> dict[str, pd.Series]:
+def _by_source(findings: Findings, most_draws: Mapping[str, int]) -> dict[str, pd.Series]:
     study, rows = findings.study, findings.standings.set_index("source_index")
     values = {"clean_accuracy": rows["clean_correct"]}
     if findings.robustness.constant:
@@ -65,12 +88,19 @@ def _by_source(findings: Findings, most_draws: int) -> dict[str, pd.Series]:
         )
         values["moves_lower"] = attacks["lower"].astype(float).fillna(np.inf)
         values["moves_upper"] = attacks["upper"].astype(float).fillna(np.inf)
-    if study.has("jitter"):
-        draws = study.table("jitter", ["source_index", "jitter_ms", "draw", "prediction"])
-        draws = draws[draws["draw"] < most_draws]
-        right = draws["prediction"] == draws["source_index"].map(rows["label"])
-        for level, chosen in right.groupby(draws["jitter_ms"]):
-            values[f"{JITTER}{level:g}"] = chosen.groupby(draws["source_index"]).mean()
+    if study.has("budgets"):
+        attacked = study.table("budgets").set_index("source_index")
+        for budget in study.manifest.tables["budgets"].attributes["budgets"]:
+            withstood = attacked.index[(attacked["budget"] == budget) & ~attacked["broken"]]
+            values[BUDGET + budget] = pd.Series(rows.index.isin(withstood), rows.index)
+    for table, column, name in (("jitter", "jitter_ms", JITTER), ("noise", "noise", NOISE)):
+        if study.has(table):
+            draws = study.table(table, ["source_index", column, "draw", "prediction"])
+            draws = draws[draws["draw"] < most_draws[table]]
+            right = draws["prediction"] == draws["source_index"].map(rows["label"])
+            for level, chosen in right.groupby(draws[column]):
+                measure = name + format(level, "g" if table == "jitter" else "")
+                values[measure] = chosen.groupby(draws["source_index"]).mean()
     return values
 
 

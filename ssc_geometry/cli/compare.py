@@ -38,7 +38,8 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
     folders = [folder for folder in (options.a, options.b, *options.more) if folder]
     studies = [Study(folder) for folder in folders]
     are_censuses = not any(study.manifest.verdict_only for study in studies)
-    if len(studies) == 2 and are_censuses and not options.model:
+    have_threats = any(study.has("budgets") or study.has("noise") for study in studies)
+    if len(studies) == 2 and are_censuses and not (options.model or have_threats):
         names = (folder.resolve().name for folder in folders)
         out = options.out or Path("out", "-".join(["compare", *names]))
         path, section = write_comparison(studies[0], studies[1], out)

@@ -76,6 +76,7 @@ class ArrayCorpus:
         self._remarks: dict[str, None] = {}  # In order, and each once.
         self._kept, self._kept_features = Spool(), Spool()
         self._horizons: list[int] = []
+        self.events_digest = hashlib.sha256()  # Of the events as given, whatever their bins.
         declared_size = datasets.declared(inputs, "sensor_size")
         self._new_framer = partial(
             Framer, self.framing, declared_size=declared_size, assumed_unit=assumed_unit
@@ -197,6 +198,8 @@ class ArrayCorpus:
             self._kept.append(events.positions)
             self._kept_features.append(events.features)
             self._horizons.append(events.horizon)
+            for column in columns.values():
+                self.events_digest.update(column.astype("<f8").tobytes())
         elif self.framer or columns:
             raise InputError("is not of the first one's kind. Give all as events or all as counts.")
         else:

@@ -46,8 +46,8 @@ class Split:
             options = framing.options()
         elif framing.time_axis and framing.time_axis != -corpus.axes:
             options["time_axis"] = framing.time_axis
-        details = {"bin_ms": framing.bin_ms} if framer else {}
-        binding = Binding("arrays", corpus.sha256(), details=details)
+        details = {"bin_ms": framing.bin_ms, "events_sha256": corpus.events_digest.hexdigest()}
+        binding = Binding("arrays", corpus.sha256(), details=details if framer else {})
         return cls(corpus, binding, range(len(corpus)), options=options)
 
     @property

@@ -14,7 +14,7 @@ from ssc_geometry.errors import InputError
 from ssc_geometry.records.study import Study
 from ssc_geometry.report import page
 from ssc_geometry.report.blocks import Section
-from ssc_geometry.report.compare_pair import check_same_sources, other_inputs
+from ssc_geometry.report.compare_pair import check_same_sources, demand_same_events, other_inputs
 from ssc_geometry.report.conclusion import move_words
 from ssc_geometry.report.sections import models as sections
 
@@ -48,11 +48,23 @@ def compare(
     every = [findings for studies in opened.values() for findings in studies]
     first, *others = every
     for other in others:
-        _demand_comparable(first, other)
-    _demand_same_jitter(_compared(opened, "jitter"))
-    _demand_same_attack(_compared(opened, "attacks"))
+        check_same_sources(first, other)
+    rebinned = [other for other in others if _is_rebinned(first, other)]
+    if not rebinned:
+        for other in others:
+            _demand_same_moves(first.study, other.study)
+        _demand_same_attack(_compared(opened, "attacks"))
+    for table in ("jitter", "noise"):
+        _demand_same_noise(table, _compared(opened, table), bool(rebinned))
+    _demand_same_budgets(_compared(opened, "budgets"), bool(rebinned))
 
-    measures = model_comparison.measures_of(opened)
+    measures = model_comparison.measures_of(opened, only_in_time=bool(rebinned))
+    if rebinned and not any(len(measures[m]) > 1 for m in measures.keys() - {"clean_accuracy"}):
+        raise InputError(
+            f"{first.study.folder} and {rebinned[0].study.folder} bin the same events differently, "
+            "so a move by one bin is not the same in both. Audit all with the same bins, or give "
+            'all something that is defined in time: jitter_ms, noise, or budgets=["radius:10ms"].'
+        )
     table, differences = (
         model_comparison.estimates(measures),
         model_comparison.differences(measures, next(iter(opened))),
@@ -62,10 +74,12 @@ def compare(
     page.remove_stale(folder, page.write_files(section, folder))
     path = page.write_page(
         folder.with_suffix(".html"),
-        [section, sections.methods(opened, measures)],
+        [section, sections.methods(opened, measures, bool(rebinned))],
         folder,
         title="Models on the same sources",
-        conclusion=sections.conclude(table, differences, move_words(first.study)),
+        conclusion=sections.REBINNED
+        if rebinned
+        else sections.conclude(table, differences, move_words(first.study)),
         notes=sections.notes(opened),
     )
     return ModelComparison(path, table, differences, section)
@@ -86,19 +100,18 @@ def _open(name: str, folders: Folder | Iterable[Folder]) -> list[Findings]:
     return studies
 
 
-def _demand_comparable(a: Findings, b: Findings) -> None:
-    check_same_sources(a, b)
-    both = f"{a.study.folder} and {b.study.folder}"
+def _is_rebinned(a: Findings, b: Findings) -> bool:
     if other := other_inputs(a, b):
-        raise InputError(
-            f"{both} are of different inputs: the counts of source {other[0]} differ. Audit all "
-            "on the same data and bins."
-        )
+        demand_same_events(a.study, b.study, other[0])
+    return bool(other)
+
+
+def _demand_same_moves(a: Study, b: Study) -> None:
     for key in _DECIDE_THE_MOVES:
-        if a.study.manifest.options.get(key) != b.study.manifest.options.get(key):
+        if a.manifest.options.get(key) != b.manifest.options.get(key):
             raise InputError(
-                f"{both} tried different moves: they differ in the option {key}. Audit all with "
-                "the same neighborhood."
+                f"{a.folder} and {b.folder} tried different moves: they differ in the option "
+                f"{key}. Audit all with the same neighborhood."
             )
 
 
@@ -108,31 +121,53 @@ def _compared(models: Mapping[str, Sequence[Findings]], table: str) -> list[Stud
     return [study for own in by_model if all(one.has(table) for one in own) for study in own]
 
 
+def _unequal(table: str, a: Study, b: Study, *ignored: str) -> str:
+    ours, theirs = (study.manifest.tables[table].attributes for study in (a, b))
+    return "; ".join(
+        f"{key} is {ours.get(key)} in one and {theirs.get(key)} in the other"
+        for key in ours | theirs
+        if key not in ignored and ours.get(key) != theirs.get(key)
+    )
+
+
 def _demand_same_attack(studies: list[Study]) -> None:
     """A weaker attack makes a model look more robust. No part of a search is a smaller search."""
     for a, b in pairwise(studies):
-        ours, theirs = (study.manifest.tables["attacks"].attributes for study in (a, b))
-        if unequal := [
-            f"{key} is {ours.get(key)} in one and {theirs.get(key)} in the other"
-            for key in ours | theirs
-            if key != "seed" and ours.get(key) != theirs.get(key)
-        ]:
+        if unequal := _unequal("attacks", a, b, "seed"):
             raise InputError(
-                f"The attacks of {a.folder} and {b.folder} cannot be compared: "
-                f"{'; '.join(unequal)}. Give all the same max_moves and attack_budget, whose "
-                "default depends on the engine and the model. `ssc-geometry attack DIR --out COPY "
-                "--max-moves N --attack-budget N` attacks a study again."
+                f"The attacks of {a.folder} and {b.folder} cannot be compared: {unequal}. Give "
+                "all the same max_moves and attack_budget, whose default depends on the engine "
+                "and the model. `ssc-geometry attack DIR --out COPY --max-moves N --attack-budget "
+                "N` attacks a study again."
             )
 
 
-def _demand_same_jitter(studies: list[Study]) -> None:
+def _demand_same_budgets(studies: list[Study], rebinned: bool) -> None:
+    """A witness also serves the other budgets of its study, so those are part of the effort."""
+    for a, b in pairwise(studies):
+        made = [study.manifest.tables["budgets"].attributes for study in (a, b)]
+        ignored = ["budgets"] * (set(made[0]["budgets"]) == set(made[1]["budgets"]))
+        ignored += ["seed"] * (made[0]["target"] != "random") + ["bin_ms", "saturate"] * rebinned
+        unequal = _unequal("budgets", a, b, *ignored)
+        if a.has("attacks") != b.has("attacks"):
+            unequal = unequal or "only one also has the witnesses of max_moves"
+        if unequal:
+            raise InputError(
+                f"The budgets of {a.folder} and {b.folder} cannot be compared: {unequal}. Every "
+                "model needs the same rules and effort. `ssc-geometry budgets DIR --out COPY "
+                "--budgets ...` attacks a study again."
+            )
+
+
+def _demand_same_noise(table: str, studies: list[Study], rebinned: bool) -> None:
     """Equal counts get other noise if their bins last longer, or if their events have times."""
     for a, b in pairwise(studies):
-        ours, theirs = (study.manifest.tables["jitter"].attributes for study in (a, b))
-        both = f"The jitter of {a.folder} and {b.folder} cannot be compared"
-        if ours.get("bin_ms") != theirs.get("bin_ms"):
+        ours, theirs = (study.manifest.tables[table].attributes for study in (a, b))
+        both = f"The {table} of {a.folder} and {b.folder} cannot be compared"
+        widths = ours.get("bin_ms"), theirs.get("bin_ms")
+        if not rebinned and all(widths) and widths[0] != widths[1]:
             raise InputError(
-                f"{both}: a bin lasts {ours['bin_ms']:g} ms in one, and {theirs['bin_ms']:g} "
+                f"{both}: a bin lasts {widths[0]:g} ms in one, and {widths[1]:g} "
                 "ms in the other. Audit all with the same bin_ms."
             )
         if ours.get("true_times") != theirs.get("true_times"):

@@ -53,13 +53,16 @@ def other_inputs(a: Findings, b: Findings) -> list[int]:
     return list(rows["source_index"][rows["input_array_sha256_x"] != rows["input_array_sha256_y"]])
 
 
-def _demand_same_file(a: Study, b: Study, source: int) -> None:
-    """Other counts are the same recordings only if they were binned from one file."""
-    ours, theirs = a.manifest.data, b.manifest.data
-    if not (ours and theirs and ours.sha256 == theirs.sha256):
+def demand_same_events(a: Study, b: Study, source: int) -> None:
+    """Other counts are the same recordings only if they were binned from the same events."""
+    ours, theirs = (
+        data and data.details.get("events_sha256", data.sha256)
+        for data in (a.manifest.data, b.manifest.data)
+    )
+    if not ours or ours != theirs:
         raise InputError(
             f"{a.folder} and {b.folder} are of different inputs: the counts of source {source} "
-            "differ. Audit both on the same counts, or to compare two binnings, on one event file."
+            "differ. Audit both on the same counts, or to compare two binnings, on the same events."
         )
 
 
@@ -83,7 +86,7 @@ def write_comparison(a: Study, b: Study, out: Path) -> tuple[Path, Section]:
     check_same_sources(first, second)
     notes = _notes(a, b)
     if rebinned := other_inputs(first, second):
-        _demand_same_file(a, b, rebinned[0])
+        demand_same_events(a, b, rebinned[0])
         notes.append("The two studies bin the same recordings in different ways.")
     comparison = paired.compare(paired.from_census(a.sources), paired.from_census(b.sources))
     models = measures_table("models", "The two models", comparison.models)

@@ -13,7 +13,7 @@ _GAP = 0.22  # Between frames, as a share of their height. It holds their titles
 
 
 def draw_frames(before: np.ndarray, after: np.ndarray, is_after: bool, axes: Axes) -> None:
-    """One of the two. Before, it marks the cells that will lose counts; after, those that gained."""
+    """One of the two. Before, it marks the cells that will lose counts; after, the gainers."""
     counts, marked = (after, after > before) if is_after else (before, after < before)
     color = COLORS["adverse" if is_after else "corrective"]
     axes.set_title("After" if is_after else "Before")

@@ -45,7 +45,7 @@ class Table:
         sides = ["left" if i < self.labels else "right" for i in range(len(headings))]
         style: dict[str, Any] = {"disable_numparse": True, "colalign": sides if rows else None}
         escaped = [[_markdown_text(cell) for cell in row] for row in rows]
-        markdown = tabulate(escaped, headings, "pipe", **style)
+        markdown = tabulate(escaped, list(map(_markdown_text, headings)), "pipe", **style)
         contents = {
             "csv": self.frame.map(_spreadsheet_text).to_csv(index=False, lineterminator="\n"),
             "md": "\n\n".join(filter(None, [f"**{self.title}**", markdown, self.note])) + "\n",

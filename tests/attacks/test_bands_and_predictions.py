@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.stats import mannwhitneyu
 
-from ssc_geometry.analysis import attack, jitter
+from ssc_geometry.analysis import attack, noise
 
 
 def test_the_band_counts_wrong_sources_and_ties_as_failures():
@@ -18,9 +18,9 @@ def test_the_band_counts_wrong_sources_and_ties_as_failures():
 def test_the_prediction_is_that_of_mann_and_whitney():
     vulnerable = np.arange(40) < 12
     failures = np.random.default_rng(0).binomial(8, np.where(vulnerable, 0.4, 0.3)) / 8
-    found = jitter.prediction(failures, vulnerable)
+    found = noise.prediction(failures, vulnerable)
     oracle = mannwhitneyu(failures[vulnerable], failures[~vulnerable], alternative="greater")
     assert found.auc == pytest.approx(oracle.statistic / (12 * 28))
     assert found.p == pytest.approx(oracle.pvalue, abs=0.02)
     assert found.low < found.auc < found.high
-    assert jitter.prediction(failures, np.zeros(40, bool)) is None
+    assert noise.prediction(failures, np.zeros(40, bool)) is None

@@ -24,7 +24,7 @@ def split():
 
 
 def population(split, sources, manifest=None, **options):
-    job = Job(Request(**options), None, Progress(), lambda: split, split.draw(sources))
+    job = Job(Request(**options), None, Progress(), None, lambda: split, split.draw(sources))
     return job.population(SimpleNamespace(manifest=manifest or Manifest("exact")))
 
 

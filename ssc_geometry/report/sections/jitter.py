@@ -20,9 +20,7 @@ ACCURACY_COLUMNS = {
     "95 % over sources": cell("{low:.1%} to {high:.1%}"),
     "95 % over draws": cell("{draws_low:.1%} to {draws_high:.1%}"),
 }
-TWO_INTERVALS = (
-    "The first interval is for other inputs like these; the second, for these very ones."
-)
+TWO_INTERVALS = "The first interval is for other inputs like these; the second, for just these."
 
 
 def jitter(findings: Findings) -> Section:

@@ -1,41 +1,31 @@
 """Several models side by side: the table for a paper, its figure, and the paired differences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from textwrap import fill
-from typing import cast
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure as Canvas
 
 from ssc_geometry.analysis import model_comparison
+from ssc_geometry.analysis.budgets import success
 from ssc_geometry.analysis.findings import Findings
-from ssc_geometry.analysis.model_comparison import MOVES, Measures
+from ssc_geometry.analysis.model_comparison import BUDGET, MOVES, NOISE, Measures
 from ssc_geometry.records.sharing import short_names, without_folders
-from ssc_geometry.report import plots
-from ssc_geometry.report.blocks import COLORS, Figure, Section
+from ssc_geometry.report import threats
+from ssc_geometry.report.blocks import Block, Figure, Section, figures_of
 from ssc_geometry.report.conclusion import Conclusion, move_words
+from ssc_geometry.report.model_plots import curves, dots, measure_name
 from ssc_geometry.report.tables import NOT_RUN, TOO_FEW, Row, Table, cell, count, plural
 
 Models = Mapping[str, Sequence[Findings]]
 
-_NAMES = {
-    "clean_accuracy": "Clean accuracy",
-    "robust_accuracy": "Robust accuracy",
-    "moves_lower": "Moves to break: at least",
-    "moves_upper": "Moves to break: at most",
-}
-_MARKERS = "osD^v<>Ph"
 _CONSTANT = "constant"
-_LETTERS_A_LINE = 22
-_INCHES_A_LINE, _INCHES_BELOW, _INCHES_ABOVE = 0.16, 0.8, 0.4
-
-
-def _name(measure: str) -> str:
-    return _NAMES.get(measure) or f"Accuracy at {model_comparison.jitter_of(measure):g} ms jitter"
+REBINNED = Conclusion(
+    "The models bin the same events differently, so only what is defined in time is compared.",
+    [],
+    "A move by one bin differs among them, so robust accuracy and budgets in bins are left out.",
+)
 
 
 def _number(measure: str, value: float, sign: str = "") -> str:
@@ -53,7 +43,7 @@ def _interval(measure: str, low: float, high: float, sign: str = "") -> str:
 def _estimate(measure: str, brief: bool, row: Row) -> str:
     mean, sd, low, high = (row[f"{measure}{end}"] for end in ("", "_sd", "_low", "_high"))
     if np.isnan(mean):
-        return _CONSTANT if row["constant"] else NOT_RUN
+        return _CONSTANT if row.get("constant") else NOT_RUN
     if np.isinf(mean):
         return "not found"
     spread = "" if np.isnan(sd) else f" ± {_number(measure, sd)}"
@@ -65,19 +55,74 @@ def models(
     studies: Models, measures: Measures, estimates: pd.DataFrame, differences: pd.DataFrame
 ) -> Section:
     accuracies = [name for name in ("clean_accuracy", "robust_accuracy") if name in measures]
-    panels = [partial(_dots, measures, estimates, accuracies, "Accuracy (%)")]
+    panels = [partial(dots, measures, estimates, accuracies, "Accuracy (%)")]
     if "moves_lower" in measures:
-        panels.append(partial(_dots, measures, estimates, MOVES, "Moves to break (median)"))
-    if any(model_comparison.jitter_of(measure) >= 0 for measure in measures):
-        panels.append(partial(_jitter_curves, estimates))
+        panels.append(partial(dots, measures, estimates, MOVES, "Moves to break (median)"))
+    jitters = estimates.assign(size=estimates["measure"].map(model_comparison.jitter_of))
+    if len(jitters := jitters.query("size >= 0")):
+        panels.append(
+            partial(curves, "Accuracy under jitter (%)", "Standard deviation (ms)", jitters)
+        )
     caption = "Means over each model's studies, with 95% intervals. A tick marks a single study."
-    section = Section("models", "Comparison", [_models_table(studies, measures, estimates)])
+    usual = {name: x for name, x in measures.items() if not name.startswith((BUDGET, NOISE))}
+    section = Section("models", "Comparison", [_models_table(studies, usual, estimates)])
     section.blocks.append(Figure("comparison", caption, [*panels]))
+    section.blocks.extend(_under_threats(studies, estimates, BUDGET))
+    section.blocks.extend(_under_threats(studies, estimates, NOISE))
     if len(differences):
         section.blocks.append(_differences_table(differences))
-    section.blocks.append(_models_table(studies, measures, estimates, brief=True))
+    section.blocks.append(_models_table(studies, usual, estimates, brief=True))
     section.blocks.append(_studies_table(studies))
     return section
+
+
+def _under_threats(studies: Models, estimates: pd.DataFrame, prefix: str) -> list[Block]:
+    """The budgets, or the noises: a row for each, a column for each model, and curves."""
+    rows = estimates[estimates["measure"].str.startswith(prefix)].copy()
+    if rows.empty:
+        return []
+    name, shown = ("budget", "Not broken") if prefix == BUDGET else ("noise", "Accuracy")
+    rows[name] = rows["measure"].str.removeprefix(prefix)
+    rows[["family", "size"]] = [threats.family_and_size(x) for x in rows[name]]
+    note = "Mean ± standard deviation over a model's studies, and the 95% interval over sources."
+    if prefix == BUDGET:
+        note += " Not broken means right, and not broken by this attack. It proves no robustness."
+    blocks: list[Block] = [_by_model(name, f"{shown} under each {name} (%)", name, rows, note)]
+    if prefix == BUDGET:
+        blocks.append(_success_table(studies, rows))
+    panels = [
+        partial(curves, f"{shown}: {family} (%)", threats.SIZES[str(family)], own)
+        for family, own in rows.groupby("family", sort=False)
+    ]
+    caption = "Means over each model's studies, with 95% intervals."
+    return [*blocks, *figures_of(f"{name}_curves", caption, panels)]
+
+
+def _success_table(studies: Models, rows: pd.DataFrame) -> Table:
+    rates = {
+        model: pd.concat(success(x.study.table("budgets"), len(x.standings)) for x in own)
+        for model, own in studies.items()
+        if model in set(rows["model"])
+    }
+    of_rows = [
+        rates[model].loc[rates[model]["budget"] == budget, "success"]
+        for model, budget in zip(rows["model"], rows["budget"], strict=True)
+    ]
+    rows = rows.assign(mean=[x.mean() for x in of_rows], sd=[x.std() for x in of_rows])
+    note = "The share of the sources that a model gets right in which the attack succeeded."
+    rows = rows.assign(low=np.nan, high=np.nan)
+    return _by_model("budget_success", "The attack's success (%)", "budget", rows, note)
+
+
+def _by_model(name: str, title: str, threat: str, rows: pd.DataFrame, note: str) -> Table:
+    frame = pd.DataFrame({threat: rows[threat].unique()})
+    columns = {threat.capitalize(): cell(f"{{{threat}}}")}
+    for model, own in rows.groupby("model", sort=False):
+        by_threat, key = own.set_index(threat), f"model {model}"
+        for end, column in (("", "mean"), ("_sd", "sd"), ("_low", "low"), ("_high", "high")):
+            frame[key + end] = frame[threat].map(by_threat[column])
+        columns[f"{model} " if model in columns else str(model)] = partial(_estimate, key, False)
+    return Table(name, title, frame, columns, note)
 
 
 def _models_table(
@@ -93,7 +138,7 @@ def _models_table(
         for key in ("sd", "low", "high"):
             frame[f"{measure}_{key}"] = frame["model"].map(rows[key])
         if model_comparison.jitter_of(measure) != 0:  # No jitter is the clean accuracy again.
-            heading = _name(measure) + ("" if measure in MOVES else " (%)")
+            heading = measure_name(measure) + ("" if measure in MOVES else " (%)")
             columns[heading] = partial(_estimate, measure, brief)
     note = "Mean ± standard deviation over a model's studies."
     note += "" if brief else " In brackets is the 95% interval over the sources."
@@ -113,7 +158,7 @@ def _differences_table(differences: pd.DataFrame) -> Table:
     columns = {
         "Model": cell("{model}"),
         "Minus": cell("{baseline}"),
-        "Measure": lambda row: _name(row["measure"]),
+        "Measure": lambda row: measure_name(row["measure"]),
         "Difference": lambda row: _number(row["measure"], row["difference"], "+"),
         "95% interval": lambda row: (
             _interval(row["measure"], row["low"], row["high"], "+") or TOO_FEW
@@ -158,68 +203,6 @@ def _studies_table(studies: Models) -> Table:
     return Table("studies", "Each study", frame, columns, labels=3, folded=True)
 
 
-def _dots(
-    measures: Measures, estimates: pd.DataFrame, shown: Sequence[str], title: str, axes: Axes
-) -> None:
-    names = list(measures[shown[0]])
-    looks = [(-0.17, COLORS["changed"], "o"), (0.17, COLORS["adverse"], "s")]
-    for measure, (shift, color, marker) in zip(shown, looks, strict=False):
-        scale = 1 if measure in MOVES else 100
-        places = [names.index(name) + shift for name in measures[measure]]
-        rows = estimates[estimates["measure"] == measure].replace(np.inf, np.nan)
-        axes.hlines(places, scale * rows["low"], scale * rows["high"], color, alpha=0.5)
-        axes.plot(scale * rows["mean"], places, marker, color=color, label=_name(measure))
-        for place, values in zip(places, measures[measure].values(), strict=True):
-            each = scale * model_comparison.of_each_study(measure, values)
-            axes.plot(each, np.full(len(each), place), "|", color=color, ms=9)
-    axes.set_yticks(range(len(names)), _wrapped(names))
-    axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
-    _make_room(axes, estimates)
-    left, bottom, width, height = axes.get_position().bounds
-    widest = max(label.get_window_extent().width for label in axes.get_yticklabels())
-    taken = max(0, widest / axes.figure.bbox.width - 0.22 * width)  # The margin holds the rest.
-    axes.set_position((left + taken, bottom, width - taken, height))
-    below = {"bbox_to_anchor": (1, 0), "borderaxespad": 0, "borderpad": 0, "columnspacing": 0.8}
-    axes.legend(loc="upper right", title=" \n", title_fontsize=9, ncols=2, **below)
-
-
-def _wrapped(names: Sequence[str]) -> list[str]:
-    return [fill(name, _LETTERS_A_LINE) for name in names]
-
-
-def _make_room(axes: Axes, estimates: pd.DataFrame) -> None:
-    """Make the figure as tall as the models' names need."""
-    names, canvas = _wrapped(list(estimates["model"].unique())), cast(Canvas, axes.figure)
-    lines = len(names) * max(name.count("\n") + 1.6 for name in names)
-    margins = _INCHES_BELOW + _INCHES_ABOVE
-    inches = max(canvas.get_figheight(), lines * _INCHES_A_LINE + margins)
-    canvas.set_figheight(inches)
-    left, _, width, _ = axes.get_position().bounds
-    axes.set_position((left, _INCHES_BELOW / inches, width, 1 - margins / inches))
-
-
-def _jitter_curves(estimates: pd.DataFrame, axes: Axes) -> None:
-    rows = estimates.assign(ms=estimates["measure"].map(model_comparison.jitter_of)).query(
-        "ms >= 0"
-    )
-    lines, names = [], []
-    for place, (name, curve) in enumerate(rows.groupby("model", sort=False)):
-        color, marker = plots.LINES[place % len(plots.LINES)], _MARKERS[place % len(_MARKERS)]
-        lines += axes.plot(curve["ms"], 100 * curve["mean"], marker=marker, color=color)
-        axes.fill_between(
-            curve["ms"], 100 * curve["low"], 100 * curve["high"], fc=color, alpha=0.12
-        )
-        names.append(str(name))
-    axes.set(title="Accuracy under jitter (%)", xlabel="Standard deviation (ms)")
-    _make_room(axes, estimates)
-    legend = axes.legend(
-        lines, _wrapped(names), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8
-    )
-    taken = legend.get_window_extent().width / axes.figure.bbox.width
-    left, bottom, width, height = axes.get_position().bounds
-    axes.set_position((left - 0.14 * width, bottom, 1.14 * width - taken, height))
-
-
 def conclude(estimates: pd.DataFrame, differences: pd.DataFrame, move: str) -> Conclusion:
     robust = estimates[estimates["measure"] == "robust_accuracy"]
     if robust.empty:
@@ -257,22 +240,52 @@ def notes(studies: Models) -> list[str]:
     return [*constant, *map(without_folders, stored)]
 
 
-def methods(studies: Models, measures: Measures) -> Section:
+def methods(studies: Models, measures: Measures, rebinned: bool) -> Section:
     first = next(iter(studies.values()))[0]
+    setting = (
+        "An input is robust if its label has the highest score alone, before and after every way "
+        f"of {move_words(first.study)}."
+    )
     words = (
         f"We audited {plural(len(studies), 'model')} with ssc-geometry on the same "
-        f"{plural(len(first.standings), 'input')}. An input is robust if its label has the highest "
-        f"score alone, before and after every way of {move_words(first.study)}. Values are means "
+        f"{plural(len(first.standings), 'input')}. {_bins(studies) if rebinned else setting} "
+        "Values are means "
         "over a model's seeds or checkpoints, with their standard deviation. Accuracies have "
         "Clopper–Pearson 95% intervals over inputs, and their paired differences have Fay and "
         "Lumbard's, which agree with McNemar's exact test."
     )
     if any(model_comparison.jitter_of(measure) >= 0 for measure in measures):
-        draws = plural(model_comparison.fewest_draws(studies), "draw")
+        draws = plural(model_comparison.fewest_draws(studies, "jitter"), "draw")
         words += f" Jitter has {draws} an input in every study."
     if "moves_lower" in measures:
         words += (
             " Moves to break are the medians of a lower and an upper bound, over the inputs that "
             "every attacked model gets right, with bootstrap intervals."
         )
-    return Section("methods", "Methods, for a paper", [words])
+    return Section("methods", "Methods, for a paper", [words, *_rules(studies, measures)])
+
+
+def _bins(studies: Models) -> str:
+    widths = []
+    for name, own in studies.items():
+        manifest = own[0].study.manifest
+        width = manifest.bin_ms or (manifest.data and manifest.data.details.get("bin_ms"))
+        capped = ", capped at 1," if manifest.options.get("saturate") else ""
+        widths.append(f"{width:g} ms{capped} for {name}")
+    return (
+        f"Each model counted the same events in its own bins: {', '.join(widths)}. Noise that is "
+        "given for each bin is therefore denser in time where bins are shorter."
+    )
+
+
+def _rules(studies: Models, measures: Measures) -> Iterator[str]:
+    every = [findings.study for own in studies.values() for findings in own]
+    for table, prefix in (("budgets", BUDGET), ("noise", NOISE)):
+        if names := [x.removeprefix(prefix) for x in measures if x.startswith(prefix)]:
+            made = [study.manifest.tables[table].attributes for study in every if study.has(table)]
+            saturate = all(attributes["saturate"] for attributes in made)
+            if table == "budgets":
+                yield threats.budget_rules(made[0] | {"saturate": saturate}, "its model", names)
+            else:
+                draws = model_comparison.fewest_draws(studies, table)
+                yield threats.noise_rules(names, draws, saturate)

@@ -24,7 +24,7 @@ def squeezes(trial: Trial) -> Iterator[None]:
     """For adjacent moves only. After a failure it asks for less, and tries harder."""
     saturate, counts = trial.neighborhood.saturate, trial.clean.counts.astype(np.int64)
     evaluators = Evaluators(trial.engine, trial.engine, trial.model_gradients)
-    cut, allowed = _FIRST_CUT, _FIRST_EFFORT
+    goal, cut, allowed = Goal(trial.label), _FIRST_CUT, _FIRST_EFFORT
     for attempt in count():
         limit = max(1, round(trial.limit * (1 - cut * bool(trial.witnesses))))
         budget = Total(limit, saturate, saturate)

@@ -26,8 +26,10 @@ def search(trial: Trial, leads: Leads, fewest: int = 1) -> None:
     with how much that search has lately gained for what it spent.
     """
     searches = [leaps(trial, leads), descents(trial, leads), trades(trial, leads)]
+    opening = searches[0]
     if trial.neighborhood.enumerate is ADJACENT.enumerate:
         searches.append(squeezes(trial))
+        opening = searches[-1] if trial.neighborhood.saturate else opening
     spent, costs, gains = np.zeros(len(searches)), np.ones(len(searches)), np.zeros(len(searches))
     with suppress(EffortSpent):
         _open(

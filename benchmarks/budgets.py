@@ -29,7 +29,7 @@ def load(name: str, deep: Path, zoo: Path, split: str) -> tuple[Any, Any, Any, d
     """A model, its inputs and labels, and the options of its audit."""
     if name == "ssc_adaptive":
         data = np.load(zoo / name / "inputs.npz")
-        model = runpy.run_path(str(zoo / name / "model.py"))["build"]()
+        model = runpy.run_path(str(zoo / name / "model.py"))["build"](zoo / name)
         return model, data["counts"], data["labels"], {}
     digits, model = np.load(deep / "nmnist.npz"), runpy.run_path(str(deep / "networks.py"))
     options = {"layout": "BTCHW", "saturate": "binary" in name, "whole_cells": True}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ssc_geometry.analysis.budgets import success
 from ssc_geometry.analysis.findings import Findings
 from ssc_geometry.analysis.robustness import Standing
 from ssc_geometry.analysis.statistics import Interval
@@ -60,9 +61,8 @@ def judge_name(study: Study, own: str = "your model") -> str:
 def conclude(findings: Findings) -> Conclusion:
     study = findings.study
     if not findings.has_verdicts:
-        return Conclusion(
-            "This study has no finished census, so it makes no claim of robustness.", []
-        )
+        headline = "This study has no finished census, so it makes no claim of robustness."
+        return Conclusion(headline, _budgets(study))
     if not findings.standings["unique_candidates"].sum():
         return Conclusion("No source has a neighbor, so there was nothing to test.", [])
     if findings.robustness.constant:
@@ -70,7 +70,7 @@ def conclude(findings: Findings) -> Conclusion:
     points = [_robust(findings), _clean(findings), _vulnerability(findings), _ties(findings)]
     if study.has("sources"):
         points += [_concentration(findings), _average(findings)]
-    points.append(_contract(findings))
+    points += [*_budgets(study), _contract(findings)]
     lead = f"{by_hand_words(findings)} {_lead(findings)}".lstrip()
     return Conclusion(_headline(findings), list(filter(None, points)), lead)
 
@@ -203,6 +203,16 @@ def _average(findings: Findings) -> Point:
     elif row["adverse"]:
         words += " The whole loss falls on the vulnerable sources."
     return Point("What the average hides", f"{100 * row['accuracy_gain']:+.2f} points", words)
+
+
+def _budgets(study: Study) -> list[Point]:
+    if not study.has("budgets") or (rows := study.table("budgets")).empty:
+        return []
+    found = success(rows, len(study.manifest.options["sources"])).set_index("budget")
+    each = ", ".join(f"{broken:,} within {name}" for name, broken in found["broken"].items())
+    attacked = int(found["attacked"].max())
+    words = f"Of {plural(attacked, 'attacked source')}, it broke {each}."
+    return [Point("Attack within a budget", f"up to {found['broken'].max():,} broken", words)]
 
 
 def _contract(findings: Findings) -> Point:

@@ -29,9 +29,7 @@ def squeezes(trial: Trial) -> Iterator[None]:
         limit = max(1, round(trial.limit * (1 - cut * bool(trial.witnesses))))
         budget = Total(limit, saturate, saturate)
         effort = Effort(min(allowed, trial.effort.evaluations - trial.effort.spent))
-        hunt = Hunt(
-            evaluators, counts, Goal(trial.label), budget, effort, trial.rng, lambda _: True
-        )
+        hunt = Hunt(evaluators, counts, goal, budget, effort, trial.rng, lambda _: True)
         try:
             with suppress(EffortSpent):
                 try_until_spent(hunt, first_attempt=attempt if cut < _FIRST_CUT else 0)

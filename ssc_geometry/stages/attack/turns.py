@@ -32,9 +32,7 @@ def search(trial: Trial, leads: Leads, fewest: int = 1) -> None:
         opening = searches[-1] if trial.neighborhood.saturate else opening
     spent, costs, gains = np.zeros(len(searches)), np.ones(len(searches)), np.zeros(len(searches))
     with suppress(EffortSpent):
-        _open(
-            trial, searches[-1 if len(searches) > 3 and trial.neighborhood.saturate else 0], fewest
-        )
+        _open(trial, opening, fewest)
         while trial.limit >= fewest:
             turn = int(spent.argmin())
             cost, gain = _take_turn(trial, searches[turn])

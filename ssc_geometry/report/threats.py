@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import pandas as pd
+
 from ssc_geometry.perturbations.budgets import budget_named, is_in_time, kind_of
 from ssc_geometry.perturbations.noise import Noise
 from ssc_geometry.report.tables import plural
@@ -33,7 +35,7 @@ SIZES = {
 }
 
 
-def family_and_size(name: str) -> tuple[str, float]:
+def _family_and_size(name: str) -> tuple[str, float]:
     """Of a budget or a noise: its key in `SIZES`, and its place on that axis."""
     kind, _, size = name.partition(":")
     number = size.removesuffix("ms").removesuffix("Hz")
@@ -81,3 +83,9 @@ def noise_rules(names: Iterable[str], draws: int, saturate: bool) -> str:
         + "Cells were then capped at one count. " * saturate
         + f"Each input had {plural(draws, 'draw')} of each."
     )
+
+
+def on_axes(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """With the `family` and the `size` of the name in that column."""
+    families, sizes = zip(*map(_family_and_size, rows[column]), strict=True)
+    return rows.assign(family=families, size=sizes)

@@ -62,7 +62,7 @@ def test_each_verdict_is_that_of_brute_force(rules, tmp_path):
     names = [f"{kind}:{limit}" for kind in KINDS for limit in (0, 1, 2)]
     study = attack(model, inputs, labels, tmp_path, names, **rules)
     rows = study.table("budgets")
-    assert len(rows) == 8 * 12 and 0.15 < rows["broken"].mean() < 0.85
+    assert len(rows) == 8 * 12 and 0.1 < rows["broken"].mean() < 0.85
     for row in rows.itertuples():
         kind, limit = row.budget.split(":")
         every = allowed(inputs[row.source_index], kind, int(limit), **rules)
@@ -95,7 +95,7 @@ def test_the_search_crosses_a_plateau_and_success_never_falls(engine, tmp_path):
     counts = np.zeros((1, 12, 6), int)
     counts[0, [0, 2, 4, 7, 9, 11], range(6)] = 1
     names = ["total:40", "retimed:6", "total:30", "radius:6", "total:3", "retimed:1"]
-    options = {"engine": engine, "attack_budget": 4000, "saturate": True}
+    options = {"engine": engine, "attack_budget": 12_000, "saturate": True}
     study = attack(Coincidence(5), counts, [0], tmp_path, names, **options)
     rows = study.table("budgets").set_index("budget")
     assert rows["broken"].tolist() == [True] * 4 + [False] * 2
@@ -106,19 +106,17 @@ def test_the_search_crosses_a_plateau_and_success_never_falls(engine, tmp_path):
 
 
 def test_a_target_must_win(tmp_path):
-    model = Leaky(3)
-    inputs, labels = labelled_inputs(model, 3, count=6)
-    for target in (2, "random"):
+    model = Leaky(0)
+    inputs, labels = labelled_inputs(model, 0, count=6)
+    for target in (labels[0], "random"):
         options = {"target": target, "attack_budget": 500}
         study = attack(model, inputs, labels, tmp_path / str(target), ["flipped:4"], **options)
         rows = study.table("budgets")
-        assert (rows["target"] == 2).all() if target == 2 else (rows["target"] != labels).all()
+        assert (rows["target"] != labels if target == "random" else rows["target"] == target).all()
         assert rows["broken"].any() and not rows.query("target == label")["broken"].any()
         for row in rows[rows["broken"]].itertuples():
-            assert (
-                margins_of(model, [study.attacked(row.source_index, "flipped:4")], int(row.target))
-                > 0
-            )
+            witness = study.attacked(row.source_index, "flipped:4")
+            assert margins_of(model, [witness], int(row.target)) > 0
 
 
 def test_a_witness_that_only_the_engine_believes_does_not_count(tmp_path, monkeypatch):

@@ -29,8 +29,7 @@ def budgets(findings: Findings) -> Section:
     found = success(rows, len(study.manifest.options["sources"]))
     if findings.picked_by_hand:
         found[["low", "high"]] = float("nan")
-    places = pd.DataFrame(map(threats.family_and_size, found["budget"]), columns=["family", "size"])
-    families = found.join(places).groupby("family", sort=False)
+    families = threats.on_axes(found, "budget").groupby("family", sort=False)
     panels = [partial(_curve, str(family), own) for family, own in families]
     caption = "The share of the attacked sources that broke. Bars are 95 % intervals."
     section.blocks.append(threats.budget_rules(made, judge_name(study)))

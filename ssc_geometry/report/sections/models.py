@@ -83,7 +83,7 @@ def _under_threats(studies: Models, estimates: pd.DataFrame, prefix: str) -> lis
         return []
     name, shown = ("budget", "Not broken") if prefix == BUDGET else ("noise", "Accuracy")
     rows[name] = rows["measure"].str.removeprefix(prefix)
-    rows[["family", "size"]] = [threats.family_and_size(x) for x in rows[name]]
+    rows = threats.on_axes(rows, name)
     note = "Mean ± standard deviation over a model's studies, and the 95% interval over sources."
     if prefix == BUDGET:
         note += " Not broken means right, and not broken by this attack. It proves no robustness."

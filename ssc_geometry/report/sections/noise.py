@@ -21,8 +21,7 @@ def noise(findings: Findings) -> Section:
         section.blocks.append(NotRun("No noise was asked for.", way))
         return section
     made = study.manifest.tables["noise"].attributes
-    accuracy = accuracy_by(study.table("noise"), "noise")
-    accuracy[["family", "size"]] = [threats.family_and_size(name) for name in accuracy["noise"]]
+    accuracy = threats.on_axes(accuracy_by(study.table("noise"), "noise"), "noise")
     accuracy = accuracy.sort_values(["family", "size"])
     panels = [partial(_curve, str(family), rows) for family, rows in accuracy.groupby("family")]
     columns = {"Noise": cell("{noise}"), **ACCURACY_COLUMNS}

@@ -13,16 +13,23 @@ from ssc_geometry.stages.model_gradients import random_slope
 _MOMENTUM = 0.93
 _TEMPERATURE = 0.3  # Of the soft maximum, as a share of the clean scores' standard deviation.
 _PATIENCE = 8
+_RANDOM_STARTS = 12
 _CROWDING = 0.5
 _BLUR, _BINS_TO_BLUR = 2.0, 30  # In bins. An input of few bins has no ripples to smooth.
 
 
-def descend(hunt: Hunt, rival: int | None, softness: float) -> tuple[Point, np.ndarray]:
+def descend(
+    hunt: Hunt, rival: int | None, softness: float, at_random: bool
+) -> tuple[Point, np.ndarray]:
     """Until it stalls. Returns the point nearest to the goal, and the slope that led there."""
     point = best = hunt.clean
     mean = best_slope = np.zeros(point.counts.shape, np.float32)
     temperature = _TEMPERATURE * float(point.probe.clean_scores.std()) or 1
     stalled = 0
+    if at_random:  # Every descent from the clean input would begin alike.
+        slopes = (random_slope(mean.shape, hunt.rng) for _ in range(_RANDOM_STARTS))
+        starts = (hunt.visit(hunt.budget.project(point.counts, x), point) for x in slopes)
+        point = min(starts, key=lambda start: start.gap)
     while stalled < _PATIENCE:
         mixture = hunt.goal.mixture(point.probe.clean_scores, rival, temperature)
         gradient = hunt.gradient(point, mixture, softness)

@@ -49,7 +49,7 @@ def try_until_spent(hunt: Hunt, first_attempt: int = 0) -> None:
     best, best_slope = hunt.clean, None
     for attempt in count(first_attempt):
         softness = _SOFTNESSES[attempt % len(_SOFTNESSES)]
-        point, slope = descend(hunt, aims[attempt % len(aims)], softness)
+        point, slope = descend(hunt, aims[attempt % len(aims)], softness, attempt % 3 == 2)
         point = exchange(hunt, point, slope)
         if best_slope is None or point.gap < best.gap:
             best, best_slope = point, slope

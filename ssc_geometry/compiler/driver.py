@@ -1,6 +1,8 @@
 """The generated function: run the kernels from a neighbor's first edit until no change is left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import groupby
 
 from ssc_geometry.compiler.code import F32, F64, FLAG, I32, I64, Code, Value, Variable
 from ssc_geometry.compiler.kernels import (
@@ -14,15 +16,21 @@ from ssc_geometry.compiler.kernels import (
 from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
 from ssc_geometry.compiler.kernels.kernel import Description, Kernel
 from ssc_geometry.compiler.kernels.linear import Linear, is_linear
+from ssc_geometry.compiler.kernels.windows import WindowSum, is_by_window
 from ssc_geometry.compiler.layout import Layout
 from ssc_geometry.compiler.plan import Group
 from ssc_geometry.compiler.tiles import Step
 from ssc_geometry.graph import nodes
 from ssc_geometry.graph.trace_sums import RUNNING_SUMS, TRACE_TERMS
 
+_MOSTLY = 0.6
+
 
 def _integer_sum(layout: Layout, group: Group, node: nodes.IntegerSum) -> Kernel:
-    return (Linear if is_linear(node) else integer_sums.Convolution)(layout, group, node)
+    if is_linear(node):
+        return Linear(layout, group, node)
+    kind = WindowSum if is_by_window(layout, node) else integer_sums.Convolution
+    return kind(layout, group, node)
 
 
 # By the type of a group's first node.
@@ -45,6 +53,11 @@ class Driver(Description):
         graph = layout.graph
         firsts = [(group, graph.nodes[group.nodes[0]]) for group in layout.plan.groups]
         self.kernels = tuple(_KERNELS[type(node)](layout, group, node) for group, node in firsts)
+        # For each kernel that most steps do not need, the column that says which do.
+        self.turns = tuple(
+            layout.column(group.steps) if group.steps.mean() < _MOSTLY else None
+            for group in layout.plan.groups
+        )
         self.scores, self.lanes = layout.output(len(graph.nodes) - 1), layout.lanes
         self.columns, self.taps = layout.schedule().shape[1], len(graph.taps)
 
@@ -72,16 +85,23 @@ class Driver(Description):
         with code.repeat_while(lambda: time.value <= last_step.value):
             row = given["schedule"].at(time.value * (self.columns * I32.nbytes))
             step = Step(code, self.lanes, time.value, row, next_edit, end, traces, overflow)
-            for position, kernel in enumerate(self.kernels):
-                started = code.apply("clock", I64) if timed else None
-                _run_if_reached(step, kernel, last_step)
-                if started is not None:
-                    spent = code.apply("clock", I64) - started
-                    code.merge("add", given["cycles"].at(position * I64.nbytes), spent)
+            for turn, positions in groupby(range(len(self.kernels)), self.turns.__getitem__):
+                with nullcontext() if turn is None else code.when(row.number(turn).differs(0)):
+                    for position in positions:
+                        with _timing(code, position) if timed else nullcontext():
+                            _run_if_reached(step, self.kernels[position], last_step)
             scores = step.open(self.scores)
             with scores.mask.each() as tile:
                 own_scores.store(scores.working(tile), tile)
             time.value += 1
+
+
+@contextmanager
+def _timing(code: Code, position: int) -> Iterator[None]:
+    started = code.apply("clock", I64)
+    yield
+    spent = code.apply("clock", I64) - started
+    code.merge("add", code.arguments["cycles"].at(position * I64.nbytes), spent)
 
 
 def _run_if_reached(step: Step, kernel: Kernel, last_step: Variable) -> None:

@@ -4,17 +4,19 @@ The schedule has a row for each step, and a column for each address that a kerne
 first step, a warm-up, a delay or a constant that varies in time is data, and needs no code.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ssc_geometry.compiler.backend import Tuning
 from ssc_geometry.compiler.code import F32, F64, I64, Kind
 from ssc_geometry.compiler.plan import Plan
-from ssc_geometry.compiler.tiles import WORD_BITS, View, pieces
-from ssc_geometry.graph.nodes import CaptureError, Constant, Gather
+from ssc_geometry.compiler.tiles import WORD_BITS, Always, Scales, View, pieces
+from ssc_geometry.graph.editing import sources
+from ssc_geometry.graph.nodes import CaptureError, Constant, Elementwise, Gather, Graph, IntegerSum
 
 LARGEST_CLEAN_RUN = 1536 * 2**20  # Bytes. A worker holds a few, and offsets have 32 bits.
+_LONGEST_PERIOD = 2048
 _CACHE_LINE = 64  # The host's.
 
 
@@ -64,16 +66,27 @@ class Layout:
         self.clean, self.masks = Arena(tile, is_a_run=True), Arena(I64.nbytes)
         self.places: dict[int, Place] = {}
         self.sum_rows: dict[int, np.ndarray] = {}  # Where an integer sum keeps its integers.
+        self.unscaled = _unscaled(self.graph)
         self._columns: dict[bytes, int] = {}
         # Offset 0 serves the steps at which a value is not needed: zeros, and nothing changed.
         widest = max(node.size for node in self.graph.nodes)
         self.clean.reserve(self.row_bytes(widest, F64))
         self.new_mask(self.tiles(widest))
+        # These come first, so that their offsets are the same for every horizon.
+        self._steady = {
+            number: self._steady_row(node)
+            for reader in self.graph.nodes
+            for number in reader.operands
+            if isinstance(reader, Elementwise)
+            and isinstance(node := self.graph.nodes[number], Constant)
+            and len(node.rows) == 1
+        }
+        slots = _slots(plan)
         for group in plan.groups:
             tiles = self.tiles(self.graph.nodes[group.nodes[0]].size)
             for number in group.results:
-                slots = range(1 + self.graph.longest_lags[number])
-                self._store(number, group.steps, [self.new_mask(tiles) for _ in slots])
+                masks = [self.new_mask(tiles) for _ in range(slots[number])]
+                self._store(number, group.steps, masks)
             # A state is read only just before it is written, and a kernel's states share a mask.
             shared = [self.new_mask(tiles)] if group.states else []
             for number in group.states:
@@ -98,6 +111,25 @@ class Layout:
         rows = padded(rows, self.lanes) if width > 1 else np.array(rows)
         return self.clean.add(rows) + constant.row_at * rows[0].nbytes
 
+    def constant(self, number: int) -> tuple[int | Always, int]:
+        """Where an elementwise node's argument lies, and its tiles: 0 for a single number."""
+        node = self.graph.nodes[number]
+        assert isinstance(node, Constant)
+        if number in self._steady:
+            return self._steady[number]
+        width = node.rows.shape[1]
+        return self.column(self.constant_rows(node, width)), self.tiles(width) * (width > 1)
+
+    def scales(self, number: int) -> Scales:
+        node = self.graph.nodes[number]
+        assert isinstance(node, IntegerSum)
+        row = periodic(np.resize(node.scale, (1, node.size)), self.lanes)
+        return Scales(self.fixed.add(row), row.size // self.lanes)
+
+    def _steady_row(self, node: Constant) -> tuple[Always, int]:
+        row = periodic(node.rows, self.lanes) if node.rows.size > 1 else node.rows
+        return Always(self.clean.add(row)), row.size // self.lanes
+
     def column(self, values: np.ndarray) -> int:
         return self._columns.setdefault(values.astype(np.int32).tobytes(), len(self._columns))
 
@@ -112,7 +144,7 @@ class Layout:
         else:
             assert isinstance(node, Gather)
             offsets = self._offsets_through(node)
-        return View(node.size, self.tiles(node.size), *map(self.column, offsets))
+        return self._view(node.size, *offsets)
 
     def output(self, number: int) -> View:
         place, last_read = self.places[number], np.zeros(self.graph.steps, int)
@@ -121,10 +153,12 @@ class Layout:
                 if part.source == number:
                     read_at = np.flatnonzero(part.steps)
                     np.maximum.at(last_read, read_at - part.lag, read_at)
-        size = self.graph.nodes[number].size
-        mask, work, clean = map(self.column, (place.mask, place.work, place.clean))
-        read_until = self.column(last_read) if last_read.any() else None
-        return View(size, self.tiles(size), mask, work, clean, read_until)
+        view = self._view(self.graph.nodes[number].size, place.mask, place.work, place.clean)
+        return replace(view, read_until=self.column(last_read) if last_read.any() else None)
+
+    def _view(self, size: int, mask: np.ndarray, work: np.ndarray, clean: np.ndarray) -> View:
+        own = (self.column(x) if np.ptp(x) else Always(int(x[0])) for x in (mask, work))
+        return View(size, self.tiles(size), next(own), next(own), self.column(clean))
 
     def _store(self, number: int, steps: np.ndarray, masks: list[int]) -> None:
         """Each mask gets a working row, and the steps take turns in them."""
@@ -146,6 +180,33 @@ class Layout:
         return mask, work, clean
 
 
+def _unscaled(graph: Graph) -> set[int]:
+    """The sums that are stored only as their integers. Their readers scale them."""
+    nodes = graph.nodes
+    narrow = {n for n, node in enumerate(nodes) if isinstance(node, IntegerSum) and not node.wide}
+    return narrow - {
+        n for node in nodes if not isinstance(node, Elementwise) for n in sources(node)
+    }
+
+
+def _slots(plan: Plan) -> list[int]:
+    """For each node, how many of its steps are in use at once.
+
+    The oldest can be overwritten by the newest if its readers have had their turn by then.
+    """
+    nodes, slots = plan.graph.nodes, [1] * len(plan.graph.nodes)
+    position = {number: i for i, group in enumerate(plan.groups) for number in group.nodes}
+    for reader, reads_at in position.items():
+        for number in (reader, *nodes[reader].operands):
+            gather = nodes[number]
+            if isinstance(gather, Gather) and (number == reader or number not in position):
+                for part in gather.parts:
+                    # An elementwise kernel reads a tile before it writes it. A copy may not.
+                    is_late = reads_at > position[part.source] or part.source == reader == number
+                    slots[part.source] = max(slots[part.source], part.lag + is_late)
+    return slots
+
+
 def aligned_zeros(size: int) -> np.ndarray:
     """Bytes that start on a cache line."""
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
@@ -156,6 +217,15 @@ def aligned_zeros(size: int) -> np.ndarray:
 def padded(array: np.ndarray, multiple: int) -> np.ndarray:
     """With zeros behind the last axis."""
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % multiple)])
+
+
+def periodic(row: np.ndarray, lanes: int) -> np.ndarray:
+    """The fewest whole tiles whose repetition gives a row [1, size], as of a convolution's gains."""
+    bits, size = row[0].view(np.int32), row.size
+    for period in range(lanes, min(size // 2, _LONGEST_PERIOD) + 1, lanes):
+        if bits[period] == bits[0] and np.array_equal(bits[period:], bits[:-period]):
+            return row[:, :period]
+    return padded(row, lanes)
 
 
 def lists(keys: np.ndarray, key_count: int, *fields: np.ndarray) -> np.ndarray:

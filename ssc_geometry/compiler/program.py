@@ -131,7 +131,11 @@ class CleanRun:
 
     def value(self, number: int, step: int) -> np.ndarray:
         first = self.program.layout.places[number].clean[step]
-        row = self.memory[first : first + self.program.graph.nodes[number].size * F32.nbytes]
+        node = self.program.graph.nodes[number]
+        row = self.memory[first : first + node.size * F32.nbytes]
+        if number in self.program.layout.unscaled and isinstance(node, IntegerSum):
+            sums = row.view(np.int32).reshape(-1, *node.scale.shape)
+            return (sums.astype(np.float32) * node.scale).ravel()
         return row.view(np.float32)
 
     def rebased(self, counts: np.ndarray) -> "CleanRun":

@@ -20,13 +20,20 @@ def pieces(size: int, each: int) -> int:
 
 
 @dataclass(frozen=True)
+class Always:
+    """An offset that is the same at every step. It stands in the code, and not in the schedule."""
+
+    offset: int
+
+
+@dataclass(frozen=True)
 class View:
     """A value's extent, and the columns of the schedule that say where it lies at each step."""
 
     size: int
     tiles: int
-    mask: int
-    work: int
+    mask: int | Always
+    work: int | Always
     clean: int
     read_until: int | None = None  # Of an output that later steps read: the last of them.
 
@@ -47,8 +54,9 @@ class Step:
     def __getitem__(self, argument: str) -> Value:
         return self.code.arguments[argument]
 
-    def place(self, buffer: str, column: int) -> Value:
-        return self[buffer].at(self.row.number(column))
+    def place(self, buffer: str, column: int | Always) -> Value:
+        offset = column.offset if isinstance(column, Always) else self.row.number(column)
+        return self[buffer].at(offset)
 
     def mask(self, offset: int, bits: int) -> "Mask":
         """One that the kernel has reserved for itself."""
@@ -58,6 +66,18 @@ class Step:
         mask = Mask(self.place("masks", view.mask), pieces(view.tiles, WORD_BITS))
         work, clean = self.place("work", view.work), self.place("clean", view.clean)
         return Tiles(mask, work, clean, view.size, self.lanes)
+
+
+@dataclass(frozen=True)
+class Scales:
+    """An integer sum's: where they lie among the fixed arrays, and after how many tiles they recur."""
+
+    offset: int
+    period: int
+
+    def applied(self, step: Step, tile: Value, sums: Value) -> Value:
+        scales = step["fixed"].at(self.offset)
+        return sums.to(F32) * scales.load(F32.times(step.lanes), tile % self.period)
 
 
 @dataclass(frozen=True)

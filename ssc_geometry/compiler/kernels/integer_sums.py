@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ssc_geometry.compiler.code import F32, F64, I32, I64, Value
+from ssc_geometry.compiler.code import F32, F64, I32, I64, Kind, Value
 from ssc_geometry.compiler.kernels.blocks import blocks_of
 from ssc_geometry.compiler.kernels.kernel import Kernel
 from ssc_geometry.compiler.layout import Layout, lists, padded
@@ -27,14 +27,16 @@ class Sum(Kernel):
     def __init__(self, layout: Layout, group: Group, node: IntegerSum) -> None:
         super().__init__(layout, group, (node.source,))
         self.unit, self.kind = node.unit, F64 if node.wide else I32
-        rows = layout.clean_rows(node.steps, layout.row_bytes(node.size, self.kind))
-        layout.sum_rows[group.nodes[0]] = rows
+        number = group.nodes[0]
+        self.scales = None if number in layout.unscaled else layout.scales(number)
+        rows = layout.places[number].clean
+        if self.scales:
+            rows = layout.clean_rows(node.steps, layout.row_bytes(node.size, self.kind))
+        layout.sum_rows[number] = rows
         self.clean_sums = layout.column(rows)
-        scales = np.tile(node.scale.ravel(), node.size // node.scale.size)
-        self.scales = layout.fixed.add(padded(scales, layout.lanes))
 
     @contextmanager
-    def _changes(self, step: Step) -> Iterator[tuple[Value, Value]]:
+    def _changes(self, step: Step, kind: Kind | None = None) -> Iterator[tuple[Value, Value]]:
         """Each changed element of the source, with the whole number by which it has changed."""
         source = step.open(self.inputs[0])
         with source.mask.each() as tile:
@@ -44,15 +46,18 @@ class Sum(Kernel):
                 new, old = source.work.load(F32, element), source.clean.load(F32, element)
                 fits = abs(new) <= LARGEST_TERM / self.unit
                 step.overflow.value |= fits.equals(0).to(I64)
-                yield element, (fits.where(new - old, 0) * self.unit).to(self.kind)
+                yield element, (fits.where(new - old, 0) * self.unit).to(kind or self.kind)
 
     def _finish(self, step: Step, result: Tiles, tile: Value, added: Value) -> None:
         offset = step.row.number(self.clean_sums) + tile * added.kind.nbytes
         at_next_step = offset + self.outputs[0].tiles * added.kind.nbytes
         step.code.prefetch(step["clean"].at(at_next_step))
         sums = step["clean"].at(offset).load(added.kind) + added
-        scale = step["fixed"].at(self.scales).load(F32.times(step.lanes), tile)
-        result.put(tile, sums.to(F32) * scale)
+        if self.scales is None:
+            result.work.store(sums, tile)
+            result.mask.mark(tile, added.differs(0).ballot().differs(0))
+            return
+        result.put(tile, self.scales.applied(step, tile, sums))
         with step.code.when(step["new_clean"].is_set(), rarely=True):
             step["new_clean"].at(offset).store(sums)
 

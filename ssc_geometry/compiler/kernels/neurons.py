@@ -32,12 +32,10 @@ class Neurons(Kernel):
         self.reads = tuple(n for n in outside if not isinstance(nodes[n], Constant))
         self.results, self.states = group.results, group.states
         super().__init__(layout, group, self.reads)
-        # Each with its column, and whether it has a number for each element or one for all.
         self.constants = tuple(
-            (n, layout.column(layout.constant_rows(c, c.rows.shape[1])), c.rows.shape[1] > 1)
-            for n in outside
-            if isinstance(c := nodes[n], Constant)
+            (n, *layout.constant(n)) for n in outside if isinstance(nodes[n], Constant)
         )
+        self.scales = tuple((n, layout.scales(n)) for n in self.reads if n in layout.unscaled)
         # Each with its boundary, its position among the taps, and the column of its steps.
         self.taps = tuple(
             (number, boundary, position, layout.column(nodes[number].steps))
@@ -50,7 +48,8 @@ class Neurons(Kernel):
         sources = dict(zip(self.reads, map(step.open, self.inputs), strict=True))
         stored = dict(zip(self.results + self.states, map(step.open, self.outputs), strict=True))
         rows = {n: step.place("clean", column) for n, column, _ in self.constants}
-        numbers = {n: rows.pop(n).load(F32) for n, _, is_row in self.constants if not is_row}
+        numbers = {n: rows.pop(n).load(F32) for n, _, tiles in self.constants if not tiles}
+        periods = {n: tiles for n, _, tiles in self.constants if tiles < self.outputs[0].tiles}
         with code.count(0, pieces(self.outputs[0].tiles, WORD_BITS)) as word:
             marks = {n: tiles.mask.pointer.load(I64, word) for n, tiles in sources.items()}
             reached = reduce(or_, marks.values())
@@ -59,10 +58,13 @@ class Neurons(Kernel):
             with code.set_bits(reached) as bit:
                 tile, flag = word * WORD_BITS + bit, code.value(1) << bit
                 values = {n: code.value(number, floats) for n, number in numbers.items()}
-                values |= {n: row.load(floats, tile) for n, row in rows.items()}
+                for n, row in rows.items():
+                    values[n] = row.load(floats, tile % periods[n] if n in periods else tile)
                 for number, tiles in sources.items():
                     row = (marks[number] & flag).differs(0).where(tiles.work, tiles.clean)
                     values[number] = row.load(floats, tile)
+                for number, scales in self.scales:
+                    values[number] = scales.applied(step, tile, values[number].bits_as(I32))
                 self._compute(step, tile, values, stored)
                 for number, tiles in stored.items():
                     tiles.work.store(values[number], tile)

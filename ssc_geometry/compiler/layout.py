@@ -220,7 +220,7 @@ def padded(array: np.ndarray, multiple: int) -> np.ndarray:
 
 
 def periodic(row: np.ndarray, lanes: int) -> np.ndarray:
-    """The fewest whole tiles whose repetition gives a row [1, size], as of a convolution's gains."""
+    """The fewest whole tiles whose repetition gives a row [1, size], as of a layer's gains."""
     bits, size = row[0].view(np.int32), row.size
     for period in range(lanes, min(size // 2, _LONGEST_PERIOD) + 1, lanes):
         if bits[period] == bits[0] and np.array_equal(bits[period:], bits[:-period]):

@@ -70,7 +70,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Scales:
-    """An integer sum's: where they lie among the fixed arrays, and after how many tiles they recur."""
+    """Where an integer sum's lie among the fixed arrays, and after how many tiles they recur."""
 
     offset: int
     period: int

@@ -31,6 +31,7 @@ from ssc_geometry.graph.nodes import (
     Product,
     Reduce,
 )
+from ssc_geometry.graph.windows import Sliding, Window
 from ssc_geometry.models.adapter import Adapter
 
 TUNINGS = {
@@ -48,11 +49,12 @@ def every_kind_of_kernel(horizon=12):
     def constant(size, rows):
         return Constant(size, always, np.float32(rows), np.zeros(horizon, int))
 
-    def integer_sum(source, index, channels):
-        weight = rng.integers(-(2**22), 2**23, (1, index.shape[2], channels), np.int32)
+    def integer_sum(source, index, channels, wide=False):
+        table = index.table() if isinstance(index, Sliding) else index
+        weight = rng.integers(-(2**22), 2**23, (1, table.shape[2], channels), np.int32) << 4 * wide
         bias, scale = np.zeros((1, channels), np.int32), np.full((1, channels), 2**-23, np.float32)
-        size = len(index) * channels
-        return IntegerSum(size, always, source, index, weight, bias, scale, 1.0, False)
+        size = len(table) * channels
+        return IntegerSum(size, always, source, index, weight, bias, scale, 1.0, wide)
 
     def previous(source, size, origins, zero):
         return Gather(size, always, (Part(source, 1, later, np.arange(size), origins),), zero)
@@ -78,7 +80,7 @@ def every_kind_of_kernel(horizon=12):
         15: Reduce(32, always, 14, np.arange(64).reshape(2, 32).T, "max"),
         16: Reduce(3, always, 15, rng.integers(32, size=(3, 9)), "add"),
         17: constant(3, [[0]]),
-        18: previous(25, 3, np.arange(3), 17),
+        18: previous(32, 3, np.arange(3), 17),
         19: IntegerProduct(3, always, 9, 9, row, columns, 1.0, 1.0, False),
         20: IntegerProduct(3, always, 10, 9, row, columns, 2.0**36, 1.0, True),
         21: Product(3, always, 10, 6, row, columns),
@@ -86,7 +88,14 @@ def every_kind_of_kernel(horizon=12):
         23: Elementwise(3, always, "add", (22, 21)),
         24: Elementwise(3, always, "add", (23, 16)),
         25: Elementwise(3, always, "add", (18, 24)),
-        26: Gather(3, always, (Part(25, 0, always, np.arange(3), np.arange(3)),), 17),
+        26: constant(420, [[0]]),
+        27: previous(9, 420, np.arange(420) % 105, 26),
+        28: integer_sum(27, Sliding(Window((3,), (1,), (1,), ((1, 1),)), 1, (6,), 1, 70), 32),
+        29: Elementwise(192, always, "round", (28,)),
+        30: integer_sum(29, np.arange(192).reshape(3, 1, 64), 32, wide=True),
+        31: Reduce(3, always, 30, np.arange(96).reshape(3, 32), "add"),
+        32: Elementwise(3, always, "add", (31, 25)),
+        33: Gather(3, always, (Part(32, 0, always, np.arange(3), np.arange(3)),), 17),
     }
     boundaries = Boundary("membranes", 105 * horizon, 0), Boundary("spikes", 105 * horizon, 0)
     return Graph(tuple(nodes.values()), horizon, boundaries)
@@ -125,7 +134,7 @@ def test_the_graph_of_these_tests_has_every_kind_of_kernel():
     kernels = driver_of(every_kind_of_kernel(), TUNINGS["32"]).kernels
     kinds = {type(kernel).__name__ for kernel in kernels}
     assert kinds >= {"InputEdits", "Copies", "Neurons", "Linear", "Convolution", "OrderedSum"}
-    assert kinds >= {"UpdatedProduct", "OrderedProduct"}
+    assert kinds >= {"UpdatedProduct", "OrderedProduct", "WindowSum"}
     patterns = {kernel.pattern for kernel in kernels if hasattr(kernel, "pattern")}
     assert patterns == {"tiles", "side by side", "scattered"}
 

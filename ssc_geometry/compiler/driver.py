@@ -23,8 +23,6 @@ from ssc_geometry.compiler.tiles import Step
 from ssc_geometry.graph import nodes
 from ssc_geometry.graph.trace_sums import RUNNING_SUMS, TRACE_TERMS
 
-_MOSTLY = 0.6
-
 
 def _integer_sum(layout: Layout, group: Group, node: nodes.IntegerSum) -> Kernel:
     if is_linear(node):
@@ -53,9 +51,9 @@ class Driver(Description):
         graph = layout.graph
         firsts = [(group, graph.nodes[group.nodes[0]]) for group in layout.plan.groups]
         self.kernels = tuple(_KERNELS[type(node)](layout, group, node) for group, node in firsts)
-        # For each kernel that most steps do not need, the column that says which do.
+        # For each kernel that some steps do not need, the column that says which do.
         self.turns = tuple(
-            layout.column(group.steps) if group.steps.mean() < _MOSTLY else None
+            None if group.steps.all() else layout.column(group.steps)
             for group in layout.plan.groups
         )
         self.scores, self.lanes = layout.output(len(graph.nodes) - 1), layout.lanes

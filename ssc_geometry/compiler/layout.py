@@ -140,7 +140,7 @@ class Layout:
         """A node for a reader that runs at these steps."""
         node = self.graph.nodes[number]
         if place := self.places.get(number):
-            offsets = np.where(steps & place.steps, place.mask, 0), place.work, place.clean
+            offsets = np.where(place.steps | ~steps, place.mask, 0), place.work, place.clean
         else:
             assert isinstance(node, Gather)
             offsets = self._offsets_through(node)
@@ -163,7 +163,7 @@ class Layout:
     def _store(self, number: int, steps: np.ndarray, masks: list[int]) -> None:
         """Each mask gets a working row, and the steps take turns in them."""
         row = self.row_bytes(self.graph.nodes[number].size)
-        slot = np.arange(self.graph.steps) % len(masks)
+        slot = (np.cumsum(steps) - 1) % len(masks)
         work = self.work.reserve(len(masks) * row) + slot * row
         self.places[number] = Place(steps, np.array(masks)[slot], work, self.clean_rows(steps, row))
 
@@ -203,7 +203,13 @@ def _slots(plan: Plan) -> list[int]:
                 for part in gather.parts:
                     # An elementwise kernel reads a tile before it writes it. A copy may not.
                     is_late = reads_at > position[part.source] or part.source == reader == number
-                    slots[part.source] = max(slots[part.source], part.lag + is_late)
+                    writes, now = (
+                        plan.groups[position[part.source]].steps,
+                        np.flatnonzero(part.steps),
+                    )
+                    written = np.cumsum(writes)
+                    since = written[now] - written[now - part.lag] - writes[now] * (not is_late)
+                    slots[part.source] = max(slots[part.source], 1 + int(since.max(initial=0)))
     return slots
 
 

@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 
 from ssc_geometry.errors import InputError
+from ssc_geometry.graph.capture.calls import IGNORING_VALUES
 from ssc_geometry.graph.capture.exits import ExitWatch
-from ssc_geometry.graph.capture.lowering import IGNORING_VALUES
 from ssc_geometry.models.by_memory import ByMemory
 from ssc_geometry.models.draws import COMPOSITE, DispatchMode, is_composite
 from ssc_geometry.models.state import arrays_in

@@ -38,6 +38,8 @@ class Captures:
         self._is_steady = self._plain.digest == busier
         self.key: list[object] = [code_sha256(), *boundaries, self._plain.digest, busier]
         self.work = Work.of(self._plain)
+        # Only a capture shows what becomes of a value that leaves torch, so no key can vouch.
+        self.is_recognisable = not self._plain.exits
 
     def trace_each(self, examples: Mapping[int, np.ndarray]) -> list[int]:
         """Take an input of each horizon, and return the horizons that will have to be captured."""
@@ -47,6 +49,7 @@ class Captures:
                 is_known = horizon == self._plain.input.shape[1]
                 trace = self._plain if is_known else self._trace(examples[horizon])
                 self._outlines.append(outline(trace))
+                self.is_recognisable &= not trace.exits
                 advance(1)
         self.key += self._outlines
         return least_captures(self._outlines)

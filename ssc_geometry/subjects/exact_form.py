@@ -123,6 +123,9 @@ def _proven_form(
         if not is_dense({graph.horizon: graph}):
             start.will_compile(graph)
 
+    def captured() -> bytes:
+        return graphs_to_bytes(captures.graphs(admit))
+
     def agreement() -> bytes:
         moves = min(max(2, cost.batch // 16), _NEIGHBORS_COMPARED)
         inputs, found = _sampled(form, compared, moves)
@@ -144,7 +147,7 @@ def _proven_form(
     general = general_seconds(captures.work, sizes, batch_size) if has_choice else math.inf
     start = Start(captures.work, examples, general)
     start.will_capture(captures.trace_each(examples))
-    content = cached("graphs", captures.key, lambda: graphs_to_bytes(captures.graphs(admit)))
+    content = cached("graphs", captures.key, captured) if captures.is_recognisable else captured()
     graphs = graphs_from_bytes(content)
     form = ExactForm(graphs, is_dense(graphs))
     if not form.dense:

@@ -65,9 +65,7 @@ class Start:
         kernels = len(plan(graph).groups)
         if kernels > MOST_KERNELS:
             raise CaptureError(
-                f"needs {kernels:,} kernels, and more than {MOST_KERNELS} take too long to "
-                "compile, as happens when a loop over time runs backwards or follows a layer that "
-                "sees the whole input"
+                f"needs {kernels:,} kernels, and more than {MOST_KERNELS} take too long to compile"
             )
         self._compilations[kernels] = 0.02 * kernels + (kernels / 40) ** 2  # LLVM's is quadratic.
         self._weigh()

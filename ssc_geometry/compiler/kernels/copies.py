@@ -10,6 +10,10 @@ from ssc_geometry.compiler.tiles import WORD_BITS, Mask, Step, Tiles, listed, pi
 from ssc_geometry.graph.nodes import Gather, Input, Part
 
 EDIT_FIELDS = 3  # Step, feature and amount.
+_BY_TILE, _PULLED = 1, 2  # The bits of a job's way.
+# A part that is so thin a slice of its source, such as one step of a sequence, looks for its own
+# changes. For any other, those of the source are looked up.
+_LEAST_SLICES = 6
 _JOB_FIELDS = 6
 _JOB_BYTES = _JOB_FIELDS * I32.nbytes
 
@@ -48,9 +52,9 @@ class Copies(Kernel):
             tiles = layout.tiles(layout.graph.nodes[part.source].size)
             steps.append(np.flatnonzero(part.steps))
             read_at = steps[-1] - part.lag
-            by_tile, targets = _targets(part, tiles, node.size, layout.lanes)
+            way, targets = _targets(part, tiles, node.size, layout.lanes)
             fields = [place.mask[read_at], place.work[read_at], place.clean[read_at]]
-            fields += [pieces(tiles, WORD_BITS), layout.varying.add(targets), by_tile]
+            fields += [pieces(tiles, WORD_BITS), layout.varying.add(targets), way]
             jobs.append(np.stack(np.broadcast_arrays(*fields), axis=1))
         at_step = np.concatenate(steps)
         in_order = np.concatenate(jobs)[np.argsort(at_step, kind="stable")].astype(np.int32)
@@ -64,34 +68,73 @@ class Copies(Kernel):
         offset = code.variable(step.row.number(self.first_job))
         with code.repeat_while(lambda: offset.value < step.row.number(self.end_of_jobs)):
             job = step["varying"].at(offset.value)
-            mask, work, clean, words, listing, by_tile = map(job.number, range(_JOB_FIELDS))
+            mask, work, clean, words, listing, way = map(job.number, range(_JOB_FIELDS))
             offset.value += _JOB_BYTES
             changed, targets = Mask(step["masks"].at(mask), words), step["varying"].at(listing)
             # Its size may be left at one tile, since padding is copied nowhere.
             source = Tiles(changed, step["work"].at(work), step["clean"].at(clean), lanes, lanes)
-            with changed.each() as tile:
-                tiles, elements = code.either(by_tile.differs(0))
-                with tiles, listed(targets, tile) as target:
-                    result.work.store(source.working(tile), target)
-                    result.mask.mark(target)
-                with elements, code.set_bits(source.differing(tile, source.working(tile))) as lane:
-                    value = source.work.load(I32, tile * lanes + lane)
-                    with listed(targets, tile * lanes + lane) as target:
-                        result.claim(target // lanes)
-                        result.work.store(value, target)
+            by_tile = (way & _BY_TILE).differs(0)
+            pulled, pushed = code.either((way & _PULLED).differs(0))
+            with pulled:
+                _pull(source, result, targets, by_tile)
+            with pushed:
+                _push(source, result, targets, by_tile)
 
 
-def _targets(part: Part, source_tiles: int, size: int, lanes: int) -> tuple[bool, np.ndarray]:
-    """Whether it copies whole tiles, and for each of its source's tiles or elements, where to."""
+def _push(source: Tiles, result: Tiles, targets: Value, by_tile: Value) -> None:
+    """`targets` has a list for each tile or element of the source."""
+    code, lanes = targets.code, result.lanes
+    with source.mask.each() as tile:
+        tiles, elements = code.either(by_tile)
+        with tiles, listed(targets, tile) as target:
+            _copy_tile(source, result, tile, target)
+        with elements, code.set_bits(source.differing(tile, source.working(tile))) as lane:
+            with listed(targets, tile * lanes + lane) as target:
+                _copy_element(source, result, tile * lanes + lane, target)
+
+
+def _pull(source: Tiles, result: Tiles, pairs: Value, by_tile: Value) -> None:
+    """`pairs` has their number, and then each origin with its target."""
+    code = pairs.code
+    with code.count(0, pairs.number(0)) as pair:
+        origin, target = pairs.number(pair * 2 + 1), pairs.number(pair * 2 + 2)
+        with code.when(source.mask.has(by_tile.where(origin, origin // result.lanes))):
+            tiles, elements = code.either(by_tile)
+            with tiles:
+                _copy_tile(source, result, origin, target)
+            new, old = source.work, source.clean
+            with elements, code.when(new.load(I32, origin).differs(old.load(I32, origin))):
+                _copy_element(source, result, origin, target)
+
+
+def _copy_tile(source: Tiles, result: Tiles, origin: Value, target: Value) -> None:
+    result.work.store(source.working(origin), target)
+    result.mask.mark(target)
+
+
+def _copy_element(source: Tiles, result: Tiles, origin: Value, target: Value) -> None:
+    result.claim(target // result.lanes)
+    result.work.store(source.work.load(I32, origin), target)
+
+
+def _targets(part: Part, source_tiles: int, size: int, lanes: int) -> tuple[int, np.ndarray]:
+    """The way in which it is copied, and the list for that way."""
     leads = part.targets % lanes == 0
     targets, origins = part.targets[leads], part.origins[leads]
     whole_targets = np.add.outer(targets, range(lanes)).ravel()
     whole_origins = np.add.outer(origins, range(lanes)).ravel()
     inside = whole_targets < size
-    if (
+    by_tile = (
         not (origins % lanes).any()
         and np.array_equal(whole_targets[inside], part.targets)
         and np.array_equal(whole_origins[inside], part.origins)
-    ):
-        return True, lists(origins // lanes, source_tiles, targets // lanes)
-    return False, lists(part.origins, source_tiles * lanes, part.targets)
+    )
+    origins, targets = (
+        (origins // lanes, targets // lanes) if by_tile else (part.origins, part.targets)
+    )
+    if len(part.origins) * _LEAST_SLICES <= (source_tiles - 1) * lanes:
+        pairs = np.stack([origins, targets], axis=1).ravel()
+        return _PULLED | _BY_TILE * by_tile, np.concatenate([[len(origins)], pairs]).astype(
+            np.int32
+        )
+    return _BY_TILE * by_tile, lists(origins, source_tiles * (1 if by_tile else lanes), targets)

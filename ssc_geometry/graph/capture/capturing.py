@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from ssc_geometry.errors import CheckError, InputError
 from ssc_geometry.graph.capture.names import constant_values, entries_among
+from ssc_geometry.graph.capture.pairs import Pairs
 from ssc_geometry.graph.capture.proof import prove_on_run
 from ssc_geometry.graph.capture.recorder import Recorder
 from ssc_geometry.graph.capture.rolling import Rolled
@@ -62,20 +64,24 @@ def whole_capture(
     if batch.dtype != torch.float32:
         raise CaptureError(f"computes in {str(batch.dtype).removeprefix('torch.')}, not float32")
     counts = batch.flatten(2).cpu().numpy().copy()
-    tape = Tape(*counts.shape[1:])
-    recorder = Recorder(tape, advance)
-    taps = {name: _Tap(position) for position, name in enumerate(boundaries)}
-    with tapped(
-        nn.Module() if module is None else module,
-        taps,
-        lambda name, out: _mark(recorder, taps[name], out),
-    ):
-        scores = recorder.run(scores_of, batch.clone())
-    if silent := [name for name, tap in taps.items() if not tap.size and not recorder.refusal]:
-        raise InputError(f"The module {silent[0]} outputs no tensor during a forward pass.")
-    names = recorder.shadows.names(scores).ravel()
-    recorder.shadows.forget()  # The model may keep its last tensors.
-    if reason := recorder.refusal or recorder.opaque_reason(names):
+    in_passes, pairs = False, Pairs()
+    while True:  # A run that fails may show that the model needs passes, or pairs.
+        tape = Tape(*counts.shape[1:], in_passes)
+        recorder = Recorder(tape, pairs, advance)
+        taps = {name: _Tap(position) for position, name in enumerate(boundaries)}
+        with tapped(
+            nn.Module() if module is None else module, taps, partial(_mark, recorder, taps)
+        ):
+            scores = recorder.run(scores_of, batch.clone())
+        if silent := [name for name, tap in taps.items() if not tap.size and not recorder.refusal]:
+            raise InputError(f"The module {silent[0]} outputs no tensor during a forward pass.")
+        names = recorder.shadows.names(scores).ravel()
+        recorder.shadows.forget()  # The model may keep its last tensors.
+        reason = recorder.refusal or recorder.opaque_reason(names)
+        if not (tape.passes.are_needed or (pairs.large - pairs.sites and reason)):
+            break
+        in_passes, pairs = in_passes or tape.passes.are_needed, Pairs(pairs.sites | pairs.large)
+    if reason:
         raise CaptureError(reason)
     tapped_entries = [entry for tap in taps.values() for entry in tap.entries]
     limits = recorder.context.limits
@@ -97,9 +103,9 @@ def whole_capture(
     return Capture(graph, recorded, by_node)
 
 
-def _mark(recorder: Recorder, tap: _Tap, output: Tensor) -> Tensor | None:
+def _mark(recorder: Recorder, taps: dict[str, _Tap], name: str, output: Tensor) -> Tensor | None:
     """A copy of a module's output, so that replacing it leaves the module's own state alone."""
-    copy = output.clone()
+    copy, tap = output.clone(), taps[name]
     if recorder.refusal:
         return None
     with recorder.working():

@@ -68,7 +68,7 @@ def check_operands(
 def check_whole_numbers(context: Context, tensors: list[Tensor], result: Tensor) -> None:
     """The constants among the operands must be exact, and the result far from being rounded."""
     for tensor in tensors:
-        if tensor.dtype in WHOLE_TYPES and _has_large_constant(context, tensor):
+        if tensor.dtype in WHOLE_TYPES and has_large_constant(context, tensor):
             raise NoExactForm(_TOO_LARGE)
     if ((result >= _LARGEST_SEEN) | (result <= -_LARGEST_SEEN)).any():
         raise NoExactForm(_TOO_LARGE)
@@ -79,7 +79,7 @@ def _check_comparison(context: Context, first: Tensor, second: Any) -> None:
     common = torch.result_type(first, second)
     if common in WHOLE_TYPES:
         is_tensor = isinstance(second, Tensor)
-        if is_tensor and all(_has_large_constant(context, side) for side in (first, second)):
+        if is_tensor and all(has_large_constant(context, side) for side in (first, second)):
             raise NoExactForm(_TOO_LARGE)
         if not is_tensor and abs(second) > torch.iinfo(common).max:
             raise NoExactForm(_TOO_LARGE)
@@ -89,7 +89,7 @@ def _check_comparison(context: Context, first: Tensor, second: Any) -> None:
             check_type(common)
 
 
-def _has_large_constant(context: Context, tensor: Tensor) -> bool:
+def has_large_constant(context: Context, tensor: Tensor) -> bool:
     """By its names, since an operation in place has already overwritten its values."""
     names = context.names_of(tensor)
     return bool((np.abs(constant_values(names[names < 0])) >= WHOLE_LIMIT).any())

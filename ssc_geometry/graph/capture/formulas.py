@@ -54,12 +54,17 @@ def _divided_with_rest(x: Any, divisor: Any) -> tuple[Symbol, Symbol]:
     overflow = (x * 2 + divisor * 8192) * 0  # NaN where the products below would be infinite.
     quotient = (x / divisor).apply("trunc") + overflow
     quotient.context.limits.demand_whole(quotient.names)
-    # Dekker's product: what rounding takes from quotient · divisor, without a fused multiply-add.
-    (a, b), (c, d), product = _halves(quotient), _halves(divisor), quotient * divisor
-    rest = (x - product) - ((((a * c - product) + a * d) + b * c) + b * d)
+    product = quotient * divisor
+    rest = (x - product) - rounding_of_product(quotient, divisor, product)
     # The quotient may have been rounded up to a whole number.
     too_far = _is_opposed(rest, x) * _sign(quotient)
     return quotient - too_far, rest + too_far * divisor
+
+
+def rounding_of_product(x: Symbol, y: Symbol, product: Symbol) -> Symbol:
+    """What rounding has taken from it, by Dekker's method, which needs no fused multiply-add."""
+    (a, b), (c, d) = _halves(x), _halves(y)
+    return (((a * c - product) + a * d) + b * c) + b * d
 
 
 def _halves(x: Symbol) -> tuple[Symbol, Symbol]:
@@ -215,6 +220,28 @@ def _nan_to_num(x: Symbol, nan: Any, highest: Any, lowest: Any) -> Symbol:
     return x.equals(x).where(result, nan or 0)
 
 
+def _fake_quantised(x: Symbol, scale: np.ndarray, zero: np.ndarray, low: int, high: int) -> Symbol:
+    levels = (x * (np.float32(1) / scale)).apply("round") + zero
+    return (_clamp(levels, low, high) - zero) * scale
+
+
+def _quantised_by_tensor(x: Symbol, scale: Any, zero: Any, *options: Any) -> Symbol:
+    *is_on, low, high = options
+    if is_on and not is_on[0].values.all():
+        return x
+    scale, zero = (
+        np.float32(v.values.item() if isinstance(v, Symbol) else v) for v in (scale, zero)
+    )
+    return _fake_quantised(x, scale, zero, low, high)
+
+
+def _quantised_by_channel(x: Symbol, scale: Symbol, zero: Symbol, axis: int, *ends: int) -> Symbol:
+    if (zero.values % 1).any():
+        raise NoExactForm("with a zero point that is not whole")
+    shape = [-1 if a == axis % len(x.shape) else 1 for a in range(len(x.shape))]
+    return _fake_quantised(x, scale.values.reshape(shape), zero.values.reshape(shape), *ends)
+
+
 def _truth(x: Any) -> Any:
     return x.differs(0) if isinstance(x, Symbol) else float(bool(x))
 
@@ -283,6 +310,9 @@ ELEMENTWISE: dict[str, Callable[..., Symbol]] = {
     "exp2": _exp2,
     "log1p": _log1p,
     "log2": _log2,
+    "fake_quantize_per_tensor_affine_cachemask": _quantised_by_tensor,
+    "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams": _quantised_by_tensor,
+    "fake_quantize_per_channel_affine_cachemask": _quantised_by_channel,
     "log10": lambda x: x.apply("log") / math.log(10),
 }
 

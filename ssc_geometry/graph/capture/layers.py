@@ -1,7 +1,7 @@
-"""torch's operations that combine elements: products, convolutions, pooling, norms, reductions.
+"""torch's operations that combine elements: products, convolutions, norms and reductions.
 
 As in `formulas`, arguments come in the order of the schema. Only an operation's first result is
-described; further ones, such as the positions of maxima, are opaque.
+described. `lookups` has those whose second result, a position, is known too.
 """
 
 import math
@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from ssc_geometry.graph.capture.formulas import ELEMENTWISE, scaled
-from ssc_geometry.graph.capture.names import ZERO, constant
+from ssc_geometry.graph.capture.lookups import position_of
+from ssc_geometry.graph.capture.names import ZERO
+from ssc_geometry.graph.capture.pooling import POOLING, window_of
 from ssc_geometry.graph.capture.products import product_of_activations
-from ssc_geometry.graph.capture.reductions import pool
+from ssc_geometry.graph.capture.resampling import RESIZING
 from ssc_geometry.graph.capture.symbols import NoExactForm, Symbol
 from ssc_geometry.graph.windows import Window
 
@@ -64,95 +66,33 @@ def _convolution(
     padding: Sequence[int],
     dilation: Sequence[int],
     transposed: bool,
-    _output_padding: Sequence[int],
+    output_padding: Sequence[int],
     groups: int,
 ) -> Symbol:
+    window = window_of(kernel.shape[2:], stride, padding, dilation, len(kernel.shape) - 2)
+    names, weight = x.names, kernel.values
     if transposed:
-        raise NoExactForm("transposed")
-    window = _window(kernel.shape[2:], stride, padding, dilation, len(kernel.shape) - 2)
-    biases = np.zeros(kernel.shape[0], np.float32) if bias is None else bias.values
-    return x.named(x.context.sums.convolution(x.names, kernel.values, biases, window, groups))
+        names, weight, window = _as_plain_convolution(x, weight, window, output_padding, groups)
+    biases = np.zeros(len(weight), np.float32) if bias is None else bias.values
+    return x.named(x.context.sums.convolution(names, weight, biases, window, groups))
 
 
-def _window(size: Any, stride: Any, padding: Any, dilation: Any, axes: int) -> Window:
-    def each_axis(values: Any) -> tuple[int, ...]:
-        return tuple(np.broadcast_to(values, axes).tolist())
-
-    both_sides = tuple((width, width) for width in each_axis(padding))
-    return Window(each_axis(size), each_axis(stride or size), each_axis(dilation), both_sides)
-
-
-def _covering(window: Window, shape: Sequence[int], ceil_mode: bool) -> Window:
-    """With `ceil_mode`, a last window may reach past the padding, if it starts in the input."""
-    padding = []
-    lengths = shape[-len(window.size) :]
-    for length, extent, stride, (pad, _) in zip(
-        lengths, window.extents, window.stride, window.padding, strict=True
-    ):
-        missing = -(length + 2 * pad - extent) % stride
-        starts_inside = length + 2 * pad + missing - extent < length + pad
-        padding.append((pad, pad + missing if ceil_mode and starts_inside else pad))
-    return Window(window.size, window.stride, window.dilation, tuple(padding))
-
-
-def _pool_windows(array: np.ndarray, window: Window, fill: Any) -> np.ndarray:
-    windows = window.slide(array, fill)
-    return windows.reshape(*windows.shape[: array.ndim], -1)
-
-
-def _pooled(operation: str, x: Symbol, window: Window) -> Symbol:
-    """Each window's sum or maximum, on a last axis of length 1."""
-    if operation == "max" or not np.any(window.padding):
-        names = pool(x.context.tape, operation, x.names, window)
-        if names is not None:
-            return x.named(names[..., None])
-    if operation == "add":
-        return x.named(_pool_windows(x.names, window, ZERO)).reduce("add", -1)
-    nothing = constant(-math.inf)
-    windows = _pool_windows(x.names, window, nothing)
-    # A term may as well count twice, and then no padding is left to compute.
-    windows = np.where(windows == nothing, windows.max(-1, keepdims=True), windows)
-    return x.named(windows).reduce("max", -1)
-
-
-def _max_pool(
-    axes: int, x: Symbol, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> Symbol:
-    window = _covering(_window(size, stride, padding, dilation, axes), x.shape, ceil_mode)
-    return _pooled("max", x, window)
-
-
-def _average_pool(
-    axes: int,
-    x: Symbol,
-    size: Any,
-    stride: Any,
-    padding: Any,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor: Any,
-) -> Symbol:
-    padded = _window(size, stride, padding, 1, axes)
-    window = _covering(padded, x.shape, ceil_mode)
-    total = _pooled("add", x, window)
-    if divisor is None:
-        counted = np.pad(
-            np.ones(x.shape[-axes:]), padded.padding, constant_values=count_include_pad
-        )
-        beyond = tuple((0, after - before) for before, after in window.padding)
-        unpadded = Window(window.size, window.stride, window.dilation, beyond)
-        divisor = _pool_windows(counted, unpadded, 0).sum(-1, keepdims=True)
-    return total if np.all(divisor == 1) else total / divisor
-
-
-def _adaptive_pool(operation: str, x: Symbol, output_size: Sequence[int]) -> Symbol:
-    size, rest = np.divmod(x.shape[-len(output_size) :], output_size)
-    if rest.any():
-        raise NoExactForm("to a size that does not divide its input's")
-    window = _window(size, size.tolist(), 0, 1, len(size))
-    if operation == "mean":
-        return _pooled("add", x, window) / size.prod()
-    return _pooled(operation, x, window)
+def _as_plain_convolution(
+    x: Symbol, kernel: np.ndarray, window: Window, added: Sequence[int], groups: int
+) -> tuple[np.ndarray, np.ndarray, Window]:
+    """A transposed one slides the mirrored kernel over an input with zeros between its elements."""
+    space = [(length - 1) * gap + 1 for length, gap in zip(x.shape[2:], window.stride, strict=True)]
+    names = np.full((*x.shape[:2], *space), ZERO)
+    names[(..., *(slice(None, None, gap) for gap in window.stride))] = x.names
+    padding, more = [], np.broadcast_to(added, len(space)).tolist()
+    for axis, (extent, (pad, _)) in enumerate(zip(window.extents, window.padding, strict=True)):
+        before, after = extent - 1 - pad, extent - 1 - pad + more[axis]
+        kept = range(max(0, -before), space[axis] + min(0, after))
+        names = names.take(kept, axis + 2)
+        padding.append((max(0, before), max(0, after)))
+    by_group = kernel.reshape(groups, -1, *kernel.shape[1:]).swapaxes(1, 2)
+    mirrored = np.flip(by_group.reshape(-1, *by_group.shape[2:]), tuple(range(2, kernel.ndim)))
+    return names, mirrored, Window(window.size, (1,) * len(space), window.dilation, tuple(padding))
 
 
 def _batch_norm(
@@ -230,16 +170,6 @@ def _running(operation: str, x: Symbol, axis: int, *_: Any) -> Symbol:
     return x.named(np.stack(results, axis))
 
 
-def _position_of(operation: str, x: Symbol, axis: int | None, _keepdim: bool) -> Symbol:
-    """The first of the largest or least elements, such as the step of a first spike."""
-    if axis is None:
-        x, axis = x.named(x.names.ravel()), 0
-    length = x.shape[axis]
-    along = [length if a == axis % len(x.shape) else 1 for a in range(len(x.shape))]
-    is_extreme = x.equals(x.reduce(operation, axis)) + x.differs(x)  # NaN beats any number.
-    return is_extreme.where(np.arange(length).reshape(along), length).reduce("min", axis)
-
-
 def _triangle(keep: Callable[..., np.ndarray], x: Symbol, diagonal: int) -> Symbol:
     return x.named(np.where(keep(np.ones(x.shape[-2:], bool), diagonal), x.names, ZERO))
 
@@ -273,10 +203,8 @@ LAYERS: dict[str, Callable[..., Symbol]] = {
     "dot": lambda a, b: (a * b).reduce("add", 0),
     "convolution": _convolution,
     "_convolution": lambda *arguments: _convolution(*arguments[:9]),
-    **{f"max_pool{n}d_with_indices": partial(_max_pool, n) for n in (2, 3)},
-    **{f"avg_pool{n}d": partial(_average_pool, n) for n in (2, 3)},
-    **{f"_adaptive_avg_pool{n}d": partial(_adaptive_pool, "mean") for n in (2, 3)},
-    **{f"adaptive_max_pool{n}d": partial(_adaptive_pool, "max") for n in (2, 3)},
+    **POOLING,
+    **RESIZING,
     "native_batch_norm": _batch_norm,
     "cudnn_batch_norm": _batch_norm,
     "native_layer_norm": _layer_norm,
@@ -289,7 +217,7 @@ LAYERS: dict[str, Callable[..., Symbol]] = {
     **{name: _reduction(name[-3:]) for name in ("max", "amax", "min", "amin")},
     "any": partial(_quantifier, "max"),
     "all": partial(_quantifier, "min"),
-    **{f"arg{name}": partial(_position_of, name) for name in ("max", "min")},
+    **{f"arg{name}": partial(position_of, name) for name in ("max", "min")},
     "tril": partial(_triangle, np.tril),
     "triu": partial(_triangle, np.triu),
     "glu": _glu,

@@ -5,7 +5,7 @@ x − x as zero, which it is only for a finite x.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -18,16 +18,19 @@ _GROWING = ("add", "sub", "mul", "floor", "trunc", "sum", "reduce add", "pool ad
 
 class Limits:
     def __init__(self) -> None:
-        self._whole: set[int] = set()
+        self._sizes: dict[int, float] = {}  # By entry: what it must stay below.
         self.finite: set[int] = set()  # Entries that the scores may no longer read.
 
     def demand_whole(self, names: np.ndarray) -> None:
-        self._whole.update(entries_among(names))
+        self.demand_below(names, WHOLE_LIMIT)
+
+    def demand_below(self, names: np.ndarray, limit: float) -> None:
+        self._demand(entries_among(names), limit)
 
     def demand_whole_since(self, tape: Tape, first: int) -> None:
         """Of every step of one operation on whole numbers, which began with the entry `first`."""
         recent = enumerate(tape.entries[first:], first)
-        self._whole.update(n for n, entry in recent if entry.operation.startswith(_GROWING))
+        self._demand((n for n, x in recent if x.operation.startswith(_GROWING)), WHOLE_LIMIT)
 
     def demand_finite(self, names: np.ndarray) -> None:
         self.finite.update(entries_among(names))
@@ -35,5 +38,10 @@ class Limits:
     def by_node(self, node_of_entry: Mapping[int, int]) -> dict[int, float]:
         """The size that each of these nodes must stay below."""
         limits = {node_of_entry[entry]: math.inf for entry in sorted(self.finite)}
-        whole = sorted(self._whole & node_of_entry.keys())
-        return limits | {node_of_entry[entry]: WHOLE_LIMIT for entry in whole}
+        for entry in sorted(self._sizes.keys() & node_of_entry.keys()):
+            node = node_of_entry[entry]
+            limits[node] = min(self._sizes[entry], limits.get(node, math.inf))
+        return limits
+
+    def _demand(self, entries: Iterable[int], limit: float) -> None:
+        self._sizes |= {entry: min(limit, self._sizes.get(entry, limit)) for entry in entries}

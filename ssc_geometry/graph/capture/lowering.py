@@ -1,13 +1,14 @@
 """From one call of a torch operation to the names of its result."""
 
-from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ssc_geometry.graph.capture import lookups
+from ssc_geometry.graph.capture.calls import Call, tensors_among
+from ssc_geometry.graph.capture.complex_numbers import complex_names
 from ssc_geometry.graph.capture.dtypes import (
     PRODUCTS,
     WHOLE_TYPES,
@@ -15,85 +16,123 @@ from ssc_geometry.graph.capture.dtypes import (
     check_type,
     check_whole_numbers,
     converted,
+    has_large_constant,
 )
-from ssc_geometry.graph.capture.formulas import ELEMENTWISE, ON_WHOLE_NUMBERS, scaled
+from ssc_geometry.graph.capture.formulas import ELEMENTWISE, ON_WHOLE_NUMBERS
 from ssc_geometry.graph.capture.layers import LAYERS
-from ssc_geometry.graph.capture.names import ZERO, constant
-from ssc_geometry.graph.capture.shadows import LARGEST_TENSOR, Shadows
+from ssc_geometry.graph.capture.moves import ADDING_AT, MOVING, added_at, moved
+from ssc_geometry.graph.capture.names import PAIR
+from ssc_geometry.graph.capture.spectra import TRANSFORMS, Spectra
 from ssc_geometry.graph.capture.symbols import Context, NoExactForm, Symbol
+from ssc_geometry.graph.capture.wide import BITWISE, Pair, wide_names
 
-# Their results depend on a tensor's shape at most.
-IGNORING_VALUES = {
-    *(f"{kind}_like" for kind in ("zeros", "ones", "full", "empty", "rand", "randn", "randint")),
-    *(f"new_{kind}" for kind in ("zeros", "ones", "full", "empty", "empty_strided")),
-    "zero", "uniform", "is_same_size",
-}  # fmt: skip
-# They only move the elements of these arguments around.
-_MOVING = {
-    "cat", "stack", "repeat", "roll", "flip", "pixel_shuffle",
-    "index", "index_select", "gather", "index_put", "index_copy", "index_fill", "fill",
-    "slice_scatter", "select_scatter", "constant_pad_nd", "pixel_unshuffle", "channel_shuffle",
-    *(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)),
-}  # fmt: skip
-_MOVED_ARGUMENTS = {"self", "tensors", "src", "source", "values", "value"}
-_ADDING_AT = {"index_add": "source", "scatter_add": "src"}  # Each with what it adds.
 _COPYING = {"clone": "self", "_to_copy": "self", "copy": "src"}
 _CONVERTING_FIRST = {"sum", "cumsum", "cumprod"}  # To the type of their result.
 _LEAVING_TRUTH = {"add", "sum", "cumsum", "masked_fill"}  # Their formulas may give more than 1.
 _SIGNING_ZERO = {"mul", "neg", "div", "floor_divide", "pow", "cumprod", "dot", "mv", "mm", "bmm"}
 
 
-@dataclass(frozen=True)
-class _Schema:
-    name: str  # Without the underscore of an operation in place.
-    defaults: dict[str, Any]  # Every argument, in order.
-    written: tuple[str, ...]
-    is_view: bool
+def result_names(
+    context: Context, spectra: Spectra, call: Call, results: list[Tensor]
+) -> list[np.ndarray]:
+    """Of its first result, or its first two. Raises NoExactForm for what the graph cannot say."""
+    result = results[0]
+    if any(tensor.is_complex() for tensor in (*call.tensors, result)):
+        return [_of_complex_numbers(context, spectra, call, result)]
+    if _is_wide(context, call, result):
+        return [_of_wide_numbers(context, call, result)]
+    if call.name in ("max", "min", "topk") and len(results) == 2 and call.arguments["self"].ndim:
+        check_type(result.dtype)
+        given = _as_symbols(context, list(_given(call).values()))
+        if call.name == "topk":
+            both = lookups.winners(*given)
+        else:
+            both = lookups.extreme_and_position(call.name, *given)
+        return [x.names.reshape(result.shape) for x in both]
+    return [_of_real_numbers(context, call, result)]
 
 
-class Call:
-    def __init__(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        schema = _schema(func)
-        self.func, self.name, self.is_view = func, schema.name, schema.is_view
-        self.arguments = schema.defaults | dict(zip(schema.defaults, args, strict=False)) | kwargs
-        self.tensors = _tensors_among(self.arguments.values())
-        self.written = _tensors_among(self.arguments[name] for name in schema.written)
-        self.outs = [name for name in schema.written if name != "self"]
-
-    @property
-    def ignores_values(self) -> bool:
-        return self.name in IGNORING_VALUES
-
-    def shapes_by(self, shadows: Shadows) -> bool:
-        """Whether the shape of its result depends on the input."""
-        if self.name == "index":
-            indices = _tensors_among([self.arguments["indices"]])
-            return any(
-                index.dtype not in WHOLE_TYPES and shadows.varies(index) for index in indices
-            )
-        return torch.Tag.dynamic_output_shape in self.func.tags
+def _given(call: Call) -> dict[str, Any]:
+    if call.name in _COPYING:
+        return {"self": call.arguments[_COPYING[call.name]]}
+    return {key: x for key, x in call.arguments.items() if key not in (*call.outs, "dtype")}
 
 
-def result_names(context: Context, call: Call, result: Tensor) -> np.ndarray:
-    """Raises NoExactForm for what the graph cannot say."""
+def _of_complex_numbers(
+    context: Context, spectra: Spectra, call: Call, result: Tensor
+) -> np.ndarray:
+    given = list(_given(call).values())
+    if call.name in MOVING and result.dtype == torch.complex64:
+        return moved(context, call, result.dtype)
+    if call.name in TRANSFORMS and not call.outs:
+        return spectra.transformed(context, call.func, given[0], given[1:])
+    names = complex_names(context, "copy" if call.name in _COPYING else call.name, given, result)
+    if call.name == "mul" and all(isinstance(x, Tensor) and not x.is_conj() for x in given):
+        factor, spectrum = sorted(given, key=context.varies)
+        if factor.is_complex() and spectrum.is_complex():
+            spectra.multiplied(context.names_of(spectrum), context.names_of(factor), names)
+    return names
+
+
+def _is_wide(context: Context, call: Call, result: Tensor) -> bool:
+    if call.name in BITWISE and result.dtype in WHOLE_TYPES:
+        return True
+    if not context.pairs.sites:
+        return False
+    has_pair = any(
+        context.names_of(x).max(initial=0) >= PAIR for x in call.tensors if context.is_followed(x)
+    )
+    return has_pair or (context.tape.site, call.name) in context.pairs.sites
+
+
+def _of_wide_numbers(context: Context, call: Call, result: Tensor) -> np.ndarray:
+    check_type(result.dtype)
+    given, name = _given(call), "copy" if call.name in _COPYING else call.name
+    tensors = tensors_among(given.values())
+    if call.name in MOVING:
+        is_alike = all(x.dtype == result.dtype or not context.varies(x) for x in tensors)
+        if not is_alike or any(has_large_constant(context, x) for x in tensors):
+            raise NoExactForm("on large whole numbers, among other values")
+        return moved(context, call, result.dtype)
+    stays_wide = (context.tape.site, call.name) in context.pairs.sites
+    are_whole = not any(x.is_floating_point() for x in (*tensors, result))
+    if are_whole and not (name == "copy" and result.dtype == torch.bool):
+        return wide_names(context, name, given, result, stays_wide)
+    # As in torch, a whole number that meets a real one becomes the nearest float32.
+    nearest = [
+        Symbol(context, context.pairs.parts(context.names_of(x))[0]) if isinstance(x, Tensor) else x
+        for x in given.values()
+    ]
+    if name == "copy" and result.dtype in WHOLE_TYPES:
+        given = {"self": Pair(nearest[0].apply("trunc"))}
+        return wide_names(context, name, given, result, stays_wide)
+    if name == "copy":
+        return (nearest[0].differs(0) if result.dtype == torch.bool else nearest[0]).names
+    if name not in ELEMENTWISE or any(x.dtype == torch.float64 for x in tensors):
+        raise NoExactForm("on large whole numbers")
+    return np.broadcast_to(ELEMENTWISE[name](*nearest).names, result.shape)
+
+
+def _of_real_numbers(context: Context, call: Call, result: Tensor) -> np.ndarray:
+    """Also of truth values, and of whole numbers that float32 holds."""
     if call.name in _COPYING:
         source = call.arguments[_COPYING[call.name]]
         if source.dtype in WHOLE_TYPES and result.dtype in WHOLE_TYPES:
             check_whole_numbers(context, [source], result)
         return converted(context, source, result.dtype).names
     check_type(result.dtype)
-    if call.name in _MOVING:
+    if call.name in MOVING:
         if result.dtype in WHOLE_TYPES:
             check_whole_numbers(context, [], result)
-        return _moved(context, call, result.dtype)
+        return moved(context, call, result.dtype)
     name = call.name.replace("bitwise", "logical") if result.dtype == torch.bool else call.name
-    if name not in ELEMENTWISE and name not in LAYERS and name not in _ADDING_AT:
+    if name not in ELEMENTWISE and name not in LAYERS and name not in ADDING_AT:
         raise NoExactForm
-    given = [value for key, value in call.arguments.items() if key not in (*call.outs, "dtype")]
+    given = list(_given(call).values())
     is_whole, first = result.dtype in WHOLE_TYPES, len(context.tape.entries)
     check_operands(context, name, given, result, has_out=bool(call.outs))
-    if name in _ADDING_AT:
-        names = _added_at(context, call)
+    if name in ADDING_AT:
+        names = added_at(context, call)
     elif name in LAYERS:
         names = _of_layer(context, name, given, result)
     else:
@@ -108,7 +147,7 @@ def result_names(context: Context, call: Call, result: Tensor) -> np.ndarray:
 
 
 def _of_layer(context: Context, name: str, given: list[Any], result: Tensor) -> np.ndarray:
-    if not all(tensor.numel() for tensor in _tensors_among(given)):
+    if not all(tensor.numel() for tensor in tensors_among(given)):
         raise NoExactForm("on an empty tensor")
     arguments = _as_symbols(context, given)
     if name in _CONVERTING_FIRST:
@@ -137,92 +176,3 @@ def _as_symbols(context: Context, values: list[Any]) -> list[Any]:
 
 def _varies(value: Any) -> bool:
     return isinstance(value, Symbol) and value.varies
-
-
-def _moved(context: Context, call: Call, dtype: torch.dtype) -> np.ndarray:
-    """Run the operation itself, on names."""
-    steering = (value for key, value in call.arguments.items() if key not in _MOVED_ARGUMENTS)
-    if call.arguments.get("accumulate") or call.outs:
-        raise NoExactForm("to add up, or with `out`")
-    if any(map(context.varies, _tensors_among(steering))):
-        return _masked_assignment(context, call)
-
-    def as_names(key: str, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [as_names(key, member) for member in value]
-        if key not in _MOVED_ARGUMENTS:
-            return value.cpu() if isinstance(value, Tensor) else value
-        if isinstance(value, Tensor):
-            return torch.from_numpy(np.array(converted(context, value, dtype).names))
-        return int(constant(torch.tensor(value, dtype=torch.float64).to(dtype).item()))
-
-    return call.func(**{key: as_names(key, value) for key, value in call.arguments.items()}).numpy()
-
-
-def _added_at(context: Context, call: Call) -> np.ndarray:
-    """Terms added at fixed positions, as in pools of neurons or a list of synapses."""
-    target, axis, index = (call.arguments[key] for key in ("self", "dim", "index"))
-    if context.varies(index):
-        raise NoExactForm("at positions that depend on its input")
-    if target.dtype == torch.bool:
-        raise NoExactForm("on truth values")
-    if not target.ndim or not index.numel():
-        raise NoExactForm("on a single number, or at no position")
-    terms = context.names_of(call.arguments[_ADDING_AT[call.name]])
-    positions, index = torch.arange(target.numel()).view(target.shape), index.cpu()
-    if call.name == "index_add":
-        places = positions.index_select(axis, index)
-    else:
-        places, terms = positions.gather(axis, index), terms[tuple(map(slice, index.shape))]
-    windows = _terms_by_place(places.numpy().ravel(), terms.ravel(), target.numel())
-    total = Symbol(context, windows.reshape(*target.shape, -1)).reduce("add", -1)
-    added = scaled(total.named(total.names[..., 0]), call.arguments.get("alpha", 1))
-    return (Symbol(context, target) + added).names
-
-
-def _terms_by_place(places: np.ndarray, terms: np.ndarray, size: int) -> np.ndarray:
-    """[size, the most terms that a place has], filled up with zeros."""
-    order = np.argsort(places, kind="stable")
-    places, terms = places[order], terms[order]
-    turns = np.arange(len(places)) - np.searchsorted(places, places)
-    width = int(turns.max(initial=0)) + 1
-    if size * width > LARGEST_TENSOR:
-        raise NoExactForm("to add too many terms at one position")
-    windows = np.full((size, width), ZERO)
-    windows[places, turns] = terms
-    return windows
-
-
-def _masked_assignment(context: Context, call: Call) -> np.ndarray:
-    """`membrane[fired] = 0`, the one use of computed positions that is elementwise."""
-    if call.name == "index_put":
-        target, (mask, *others), value = (call.arguments[k] for k in ("self", "indices", "values"))
-        if not others and mask.dtype == torch.bool and value.numel() == 1:
-            flags = context.names_of(mask).reshape(*mask.shape, *[1] * (target.ndim - mask.ndim))
-            if target.dtype in WHOLE_TYPES:
-                check_whole_numbers(context, [value], target)
-            chosen = Symbol(context, context.names_of(value).reshape(()))
-            return Symbol(context, flags).where(chosen, Symbol(context, target)).names
-    raise NoExactForm("at positions that depend on its input")
-
-
-@cache
-def _schema(func: Any) -> _Schema:
-    arguments = func._schema.arguments
-    name = func.overloadpacket.__name__.removesuffix("_")
-    return _Schema(
-        name if func.namespace == "aten" else f"{func.namespace}.{name}",
-        {argument.name: argument.default_value for argument in arguments},
-        tuple(a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write),
-        func.is_view or torch.Tag.inplace_view in func.tags,
-    )
-
-
-def _tensors_among(values: Any) -> list[Tensor]:
-    tensors = []
-    for value in values:
-        if isinstance(value, Tensor):
-            tensors.append(value)
-        elif isinstance(value, list | tuple):
-            tensors += [member for member in value if isinstance(member, Tensor)]
-    return tensors

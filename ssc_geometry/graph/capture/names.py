@@ -1,8 +1,8 @@
 """During a capture every element of a tensor has a *name*: an int64 that says what it is.
 
-A name is an element of a recorded entry, or a constant with its float32 bits, or *opaque*: the
-result of something that has no exact form. Whatever only moves elements around, such as a view,
-`cat` or `roll`, is simply run on the names, and so leaves nothing in the graph.
+A name is an element of a recorded entry, or a constant with its float32 bits, or a *pair* of
+names, or *opaque*: the result of something that has no exact form. Whatever only moves elements
+around, such as a view or `cat`, is simply run on the names, and so leaves nothing in the graph.
 """
 
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 ENTRY_SHIFT = 32  # A name's upper half is its entry, or −1 for a constant.
 ELEMENT_MASK = 2**ENTRY_SHIFT - 1
+PAIR = 2**61  # Plus a place in `Pairs`.
 OPAQUE = 2**62  # Plus the number of the reason.
 
 

@@ -18,10 +18,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from ssc_geometry.graph.capture import lowering
-from ssc_geometry.graph.capture.exits import ExitWatch
-from ssc_geometry.graph.capture.lowering import Call
-from ssc_geometry.graph.capture.names import OPAQUE
+from ssc_geometry.graph.capture.calls import Call
+from ssc_geometry.graph.capture.names import OPAQUE, PAIR
+from ssc_geometry.graph.capture.pairs import Pairs
 from ssc_geometry.graph.capture.shadows import Shadows, constant_names
+from ssc_geometry.graph.capture.spectra import Spectra
+from ssc_geometry.graph.capture.stand_ins import StandInWatch
 from ssc_geometry.graph.capture.sums import Sums
 from ssc_geometry.graph.capture.symbols import Context, NoExactForm
 from ssc_geometry.graph.capture.tape import Tape
@@ -33,26 +35,37 @@ from ssc_geometry.support.progress import Advance
 
 
 class Recorder(DispatchMode):
-    def __init__(self, tape: Tape, advance: Advance) -> None:
+    def __init__(self, tape: Tape, pairs: Pairs, advance: Advance) -> None:
         super().__init__()
         self.tape, self.shadows, self._advance = tape, Shadows(), advance
         self.refusal: str | None = None
-        self.context = Context(tape, Sums(tape), self.shadows.names, self.shadows.varies)
+        shadows, self._spectra = self.shadows, Spectra()
+        self.context = Context(tape, Sums(tape), shadows.names, shadows.varies, shadows.has, pairs)
         self._opaque_reasons: list[str] = []
         self._outermost: FrameType | None = None
 
     def run(self, function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
         self.shadows.assign(batch, self.tape.input.reshape(batch.shape))
         self._outermost = sys._getframe()
-        with torch.no_grad(), torch.jit.optimized_execution(False), ExitWatch(self._exit), self:
-            return function(batch)
+        watch = StandInWatch(self._exit, self._varies, self._reveal)
+        try:
+            with torch.no_grad(), torch.jit.optimized_execution(False), watch, self:
+                return function(batch)
+        except Exception as error:
+            if not watch.made:
+                raise
+            raise CaptureError("takes values that depend on its input out of torch") from error
+        finally:
+            watch.withdraw()
 
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or f"{reason} ({self._line()})"
 
     def opaque_reason(self, names: np.ndarray) -> str | None:
         last = int(names.max(initial=0))
-        return self._opaque_reasons[last - OPAQUE] if last >= OPAQUE else None
+        if last >= OPAQUE:
+            return self._opaque_reasons[last - OPAQUE]
+        return "puts out whole numbers that are too large for float32" if last >= PAIR else None
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -71,6 +84,10 @@ class Recorder(DispatchMode):
         with torch._C.DisableTorchFunction():
             call = Call(func, args, kwargs)
             followed = [tensor for tensor in call.tensors if self.shadows.has(tensor)]
+            if call.name == "one_hot" and followed and call.arguments["num_classes"] > 0:
+                with self:  # Torch's own would take the largest index out, to check it.
+                    blank = args[0].new_zeros(*args[0].shape, call.arguments["num_classes"])
+                    return blank.scatter(-1, args[0].unsqueeze(-1), 1)
             if draws.is_composite(func):
                 with self:
                     return func._op_dk(draws.COMPOSITE, *args, **kwargs)
@@ -87,11 +104,16 @@ class Recorder(DispatchMode):
 
     def _exit(self, name: str, tensors: list[Tensor]) -> None:
         """A value that reaches Python may send one neighbor in ten thousand down another branch."""
+        if any(map(self._varies, tensors)):
+            self._reveal(name)
+
+    def _reveal(self, name: str) -> None:
+        self.refuse(f"takes values that depend on its input out of torch, by `{name}`")
+
+    def _varies(self, tensor: Tensor) -> bool:
         with self.working():
-            if any(map(self.shadows.varies, tensors)):
-                raise CaptureError(
-                    f"takes values that depend on its input out of torch, by `{name}`"
-                )
+            return not self.refusal and self.shadows.varies(tensor)
+        return False  # Its memory cannot be followed, and the capture has been refused.
 
     def _record(self, call: Call, followed: list[Tensor], result: Any) -> None:
         outputs = [result] if isinstance(result, Tensor) else tree_leaves(result)
@@ -109,15 +131,18 @@ class Recorder(DispatchMode):
             raise CaptureError(f"hands its input to `{call.name}`, which returns nothing")
         if not call.written and all(map(self.shadows.has, tensors)):
             return  # A view that does not say so.
-        names, how = None, ""
+        names, how = [], ""
+        for tensor in tensors[:1]:
+            self.context.pairs.watch((self.tape.site, call.name), tensor)
         if tensors and newest < OPAQUE:
             try:
-                names = lowering.result_names(self.context, call, tensors[0])
+                names = lowering.result_names(self.context, self._spectra, call, tensors)
             except NoExactForm as error:
                 how = f" {error}".rstrip()
-        if names is not None:
-            self.shadows.assign(tensors[0], names)
-            rest, how = tensors[1:], " for more than its first result"
+        if names:
+            for tensor, own in zip(tensors, names, strict=False):
+                self.shadows.assign(tensor, own)
+            rest, how = tensors[len(names) :], " for more than its first result"
         else:
             rest = [*tensors, *call.written]
         if rest and newest < OPAQUE:

@@ -30,8 +30,8 @@ class Shadows:
         return self._view(tensor) if self.has(tensor) else constant_names(tensor)
 
     def assign(self, tensor: Tensor, names: np.ndarray) -> None:
-        if not self.has(tensor) and _storage_length(tensor) == tensor.numel():
-            self._by_storage[tensor] = np.empty(tensor.numel(), np.int64)
+        if not self.has(tensor) and _storage_length(tensor) == _parts(tensor).numel():
+            self._by_storage[tensor] = np.empty(_storage_length(tensor), np.int64)
         self.follow(tensor)
         self._view(tensor)[...] = names
 
@@ -48,7 +48,8 @@ class Shadows:
         if names is None or not len(names):  # An empty `out`, which its operation has resized.
             names = _names_of_storage(tensor)
             self._by_storage[tensor] = names
-        if len(names) * tensor.element_size() != storage.nbytes():
+        tensor = _parts(tensor)
+        if len(names) * tensor.element_size() != storage.nbytes() or tensor.is_neg():
             raise CaptureError("resizes a tensor, or reads its memory as another type")
         if not tensor.numel():
             return np.empty(tensor.shape, np.int64)
@@ -58,17 +59,24 @@ class Shadows:
 
 
 def constant_names(tensor: Tensor) -> np.ndarray:
-    dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
+    dense = _parts(tensor.resolve_conj() if tensor.layout == torch.strided else tensor.to_dense())
     # A copy, since a tensor that NumPy has seen can no longer be resized.
     return constant(dense.to("cpu", torch.float32, copy=True).numpy(force=True))
 
 
+def _parts(tensor: Tensor) -> Tensor:
+    """A complex tensor's memory, as real numbers."""
+    if not tensor.is_complex():
+        return tensor
+    return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+
+
 def _storage_length(tensor: Tensor) -> int:
-    length = tensor.untyped_storage().nbytes() // tensor.element_size()
+    length = tensor.untyped_storage().nbytes() // _parts(tensor).element_size()
     if length > LARGEST_TENSOR:
         raise CaptureError(f"has an activation of more than {LARGEST_TENSOR:,} elements")
     return length
 
 
 def _names_of_storage(tensor: Tensor) -> np.ndarray:
-    return constant_names(tensor.detach().as_strided([_storage_length(tensor)], [1], 0))
+    return constant_names(_parts(tensor.detach()).as_strided([_storage_length(tensor)], [1], 0))

@@ -25,6 +25,7 @@ class Sums:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._known: dict[tuple, list[Weights]] = {}
+        self._tables: dict[tuple[int, int], np.ndarray] = {}
 
     def linear(self, names: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """[row, group, k] with weights [group, k, c] and biases [group, c], to [row, group, c]."""
@@ -33,6 +34,19 @@ class Sums:
             rows = names[cut]
             weights = self._shared(_counting(rows.shape), weight, bias)
             result[cut] = self._one_step(rows, weights).reshape(-1, *bias.shape)
+        return result
+
+    def by_table(self, names: np.ndarray, index: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """[row, k] to [row, output], where each output has its own terms: both are [output, term]."""
+        result, size = np.empty((len(names), len(index)), np.int64), names.shape[1]
+        bias = np.zeros((len(index), 1), np.float32)
+        for cut in self._tape.by_step(self._tape.steps_of(names.max(1))):
+            rows = names[cut]
+            key = id(index), len(rows)
+            if key not in self._tables:
+                self._tables[key] = np.add.outer(np.arange(len(rows), dtype=np.int32) * size, index)
+            weights = self._shared(self._tables[key], weight[..., None], bias)
+            result[cut] = self._one_step(rows, weights).reshape(len(rows), -1)
         return result
 
     def convolution(
@@ -48,10 +62,10 @@ class Sums:
             if self._tape.is_sequence(steps[cut]):
                 result[cut] = self._over_time(names[cut], weight, bias, window)
             else:
-                result[cut] = self._over_space(names[cut], weight, bias, window)
+                result[cut] = self.over_space(names[cut], weight, bias, window)
         return result
 
-    def _over_space(
+    def over_space(
         self,
         names: np.ndarray,
         weight: np.ndarray,
@@ -87,7 +101,7 @@ class Sums:
             # horizon, so that the layers after this one go on repeating themselves.
             earliest = step + pace if step >= 0 else -1
             slab = padded.take(first + taps, axis)
-            outputs.append(self._over_space(slab, weight, bias, on_slab, earliest))
+            outputs.append(self.over_space(slab, weight, bias, on_slab, earliest))
             step = int(self._tape.steps_of(outputs[-1]).max())
         return np.concatenate(outputs, axis)
 

@@ -8,7 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from ssc_geometry.graph.capture.limits import Limits
-from ssc_geometry.graph.capture.names import ENTRY_SHIFT, as_term, constant, is_constant
+from ssc_geometry.graph.capture.names import (
+    ENTRY_SHIFT,
+    as_term,
+    constant,
+    constant_values,
+    is_constant,
+)
+from ssc_geometry.graph.capture.pairs import Pairs
 from ssc_geometry.graph.capture.reductions import reduce_last_axis
 from ssc_geometry.graph.capture.sums import Sums
 from ssc_geometry.graph.capture.tape import Tape
@@ -24,6 +31,8 @@ class Context:
     sums: Sums
     names_of: Callable[[Tensor], np.ndarray]
     varies: Callable[[Tensor], bool]  # Whether a tensor depends on the input.
+    is_followed: Callable[[Tensor], bool]  # Whether its memory has names.
+    pairs: Pairs
     limits: Limits = field(default_factory=Limits)
 
 
@@ -58,8 +67,10 @@ class Symbol:
     @property
     def values(self) -> np.ndarray:
         """The numbers of a constant tensor."""
-        if self.varies or not isinstance(self._content, Tensor):
+        if self.varies:
             raise NoExactForm("with parameters that depend on the input")
+        if not isinstance(self._content, Tensor):
+            return constant_values(self._content)
         return self._content.detach().to_dense().float().cpu().numpy()
 
     def named(self, names: np.ndarray) -> "Symbol":

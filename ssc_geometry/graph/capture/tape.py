@@ -26,6 +26,7 @@ from ssc_geometry.graph.capture.names import (
     names_of_entry,
     unspread,
 )
+from ssc_geometry.graph.capture.passes import Passes, Reading
 from ssc_geometry.graph.nodes import CaptureError
 from ssc_geometry.graph.operations import COMPARISONS, DECISIONS, in_torch
 
@@ -60,8 +61,9 @@ class Entry(NamedTuple):
 
 
 class Tape:
-    def __init__(self, horizon: int, features: int) -> None:
-        self.horizon = horizon
+    def __init__(self, horizon: int, features: int, in_passes: bool = False) -> None:
+        self.horizon, self.passes = horizon, Passes(horizon, in_passes)
+        self.is_literal = False  # If so, a term that is added and taken away again still rounds.
         self.entries: list[Entry] = []
         self.site: Hashable = None  # Where the model is now. The recorder keeps it up to date.
         self.decisions: dict[int, np.ndarray] = {}  # By entry: what the model itself decided.
@@ -81,23 +83,34 @@ class Tape:
         details: Any = None,
     ) -> np.ndarray:
         """Add an entry, and return the names of its elements. Equal `details` are one object."""
-        entries = (self.entries[piece.entry] for operand in operands for piece in operand.pieces)
-        layer = next((entry.layer for entry in entries if entry.step == step), 0)
-        role = self.site, operation, size, id(details), None if operation == "sum" else layer
+        line = self.site, operation, id(details)
+        readings = (self._reading((line, n), x) for n, x in enumerate(operands) if x.pieces)
+        step = self.passes.step_for(step, readings, operation in COMPARISONS)
+        entries = [self.entries[piece.entry] for operand in operands for piece in operand.pieces]
+        earlier = entries[0].layer if entries and self.passes.allowed else 0
+        layer = next((entry.layer for entry in entries if entry.step == step), earlier)
+        role = line, size, None if operation == "sum" else layer
         self._repeats[role, step] += 1
         stream = self._streams.setdefault((role, self._repeats[role, step]), len(self._streams))
         if len(self._streams) > MOST_STREAMS:
             raise CaptureError(
-                f"does not repeat itself from step to step within {MOST_STREAMS:,} operations, "
-                "as happens when a loop over time follows a layer that sees the whole input"
+                f"does not repeat itself from step to step within {MOST_STREAMS:,} operations"
             )
         number = len(self.entries)
         if number + 1 == len(self._steps):
             self._steps = np.concatenate([self._steps, np.full(len(self._steps), -1)])
         self._steps[number] = step
-        layer = stream if operation == "sum" else layer
+        is_product = self.passes.allowed and operation.startswith("product")
+        layer = stream if operation == "sum" or is_product else layer
         self.entries.append(Entry(stream, step, size, operation, operands, details, layer))
         return names_of_entry(number, size)
+
+    def _reading(self, line: Hashable, operand: Operand) -> Reading:
+        """Slices of one entry are told apart only if they are so thin that they may be steps."""
+        first, last = operand.pieces[0], operand.pieces[-1]
+        source = self.entries[first.entry]
+        is_thin = len(first.origins) * max(2, self.horizon // 8) <= source.size
+        return (line, source.stream), (first.entry, last.entry, is_thin and id(first.origins))
 
     def steps_of(self, names: np.ndarray) -> np.ndarray:
         """Each element's step, or −1 for a constant."""
@@ -226,7 +239,7 @@ class Tape:
     ) -> np.ndarray | None:
         """To add a surrogate and take it away again, in any order, only carries a gradient."""
         entries = [operand.whole for operand in operands if operand.whole is not None]
-        if len(entries) != 2 or operation not in ("add", "sub"):
+        if self.is_literal or len(entries) != 2 or operation not in ("add", "sub"):
             return None
         if operation == "sub" and self._are_alike(*entries):
             return np.full(operands[0].size, ZERO)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssc_geometry.graph.capture.lowering import IGNORING_VALUES
+from ssc_geometry.graph.capture.calls import IGNORING_VALUES
 from ssc_geometry.graph.grids import WHOLE_LIMIT
 from ssc_geometry.graph.trace import Operation, Place, Trace
 
@@ -42,7 +42,7 @@ class Outline(NamedTuple):
 
 def outline(trace: Trace) -> Outline:
     horizon, lines = trace.input.shape[1], _Listing(trace).lines
-    forms: list[Hashable] = [*sorted(set(trace.exits))]
+    forms: list[Hashable] = [horizon] if trace.exits else []  # It hides what Python does then.
     numbers: list[int] = []
     for form, filling in _rolled(lines, horizon):
         forms.append(form)

@@ -14,6 +14,7 @@ from ssc_geometry.compiler.kernels import (
     reductions,
 )
 from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
+from ssc_geometry.compiler.kernels.depthwise import DepthwiseSum, is_depthwise
 from ssc_geometry.compiler.kernels.kernel import Description, Kernel
 from ssc_geometry.compiler.kernels.linear import Linear, is_linear
 from ssc_geometry.compiler.kernels.windows import WindowSum, is_by_window
@@ -31,13 +32,18 @@ def _integer_sum(layout: Layout, group: Group, node: nodes.IntegerSum) -> Kernel
     return kind(layout, group, node)
 
 
+def _float_sum(layout: Layout, group: Group, node: nodes.FloatSum) -> Kernel:
+    kind = DepthwiseSum if is_depthwise(layout, node) else float_sums.OrderedSum
+    return kind(layout, group, node)
+
+
 # By the type of a group's first node.
 _KERNELS: dict[type, Callable[..., Kernel]] = {
     nodes.Input: copies.InputEdits,
     nodes.Gather: copies.Copies,
     nodes.Elementwise: neurons.Neurons,
     nodes.IntegerSum: _integer_sum,
-    nodes.FloatSum: float_sums.OrderedSum,
+    nodes.FloatSum: _float_sum,
     nodes.Product: products.OrderedProduct,
     nodes.IntegerProduct: products.UpdatedProduct,
     nodes.Reduce: reductions.Reduction,

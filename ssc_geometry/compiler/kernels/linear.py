@@ -1,75 +1,86 @@
 """Integer sums whose changes are listed first, and then added up in registers."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ssc_geometry.compiler.code import I32, Kind, Value
+from ssc_geometry.compiler.code import FLAG, I32, Kind, Value
 from ssc_geometry.compiler.kernels.integer_sums import Sum
 from ssc_geometry.compiler.layout import Layout, padded
 from ssc_geometry.compiler.plan import Group
-from ssc_geometry.compiler.tiles import Step, Tiles
+from ssc_geometry.compiler.tiles import Step
 from ssc_geometry.graph.nodes import IntegerSum
 from ssc_geometry.graph.windows import NO_TERM, Sliding
 
 
+class Listed(NamedTuple):
+    """One window's part of the list, and whether its sum fits an int32."""
+
+    begin: Value
+    end: Value
+    is_narrow: Value
+
+
 class ListedSum(Sum):
-    """The list of one window has each change's row of weights, as an offset, and its amount."""
+    """A list has each change's row of weights, as an offset, and its amount.
 
-    def __init__(self, layout: Layout, group: Group, node: IntegerSum, weight: np.ndarray) -> None:
-        """`weight` is [row, channel], in whole tiles."""
+    A *chunk* is as many tiles of channels as are added up in registers at a time.
+    """
+
+    def __init__(
+        self, layout: Layout, group: Group, node: IntegerSum, chunks: list[np.ndarray], room: int
+    ) -> None:
+        """`chunks` are the weights, each [row, channel]. The list has `room` for so many changes."""
         super().__init__(layout, group, node)
-        self.weights, self.row_bytes = layout.fixed.add(weight), weight[0].nbytes
-        self.window_tiles = weight.shape[1] // layout.lanes
-        self.register_bytes = layout.tuning.register_bytes
+        self.weights = layout.fixed.add(np.stack(chunks))
+        self.chunk_bytes, self.row_bytes = chunks[0].nbytes, chunks[0][0].nbytes
         # While a window's amounts add up to no more than this, what it adds fits an int32.
-        self.narrow_amount = (2**31 - 1) // max(1, int(weight.max()), -int(weight.min()))
-        room = max(node.terms, self.inputs[0].size * (node.windows == 1))
-        room = (room + layout.tuning.copied_changes) * I32.nbytes
-        self.rows, self.amounts = layout.work.reserve(room), layout.work.reserve(room)
+        self.narrow_amount = (2**31 - 1) // max(1, int(node.weight.max()), -int(node.weight.min()))
+        size = (room + layout.tuning.copied_changes) * I32.nbytes
+        self.rows, self.amounts = layout.work.reserve(size), layout.work.reserve(size)
 
-    def _add_up(self, step: Step, result: Tiles, first_tile: Value, length: Value) -> None:
-        if self.kind == I32:
-            return self._add_in(I32, step, result, first_tile, length)
+    def _is_narrow(self, step: Step, begin: Value, end: Value) -> Value:
         code, total = step.code, step.code.variable(0)
-        with code.count(0, length) as change:
+        if self.kind == I32:
+            return code.value(1, FLAG)
+        with code.count(begin, end) as change:
             amount = step["work"].at(self.amounts).number(change)
             total.value += (amount < 0).where(code.value(0) - amount, amount)
-        narrow, wide = code.either(total.value <= self.narrow_amount)
-        with narrow:
-            self._add_in(I32, step, result, first_tile, length)
-        with wide:
-            self._add_in(self.kind, step, result, first_tile, length)
+        return total.value <= self.narrow_amount
 
-    def _add_in(
-        self, kind: Kind, step: Step, result: Tiles, first_tile: Value, length: Value
+    def _add_chunk(
+        self, step: Step, listed: Listed, weights: Value, first_tile: Value, tiles: int
     ) -> None:
-        code, integers = step.code, I32.times(step.lanes)
+        """`weights` points to the first of these channels in row 0."""
+        code, integers, result = step.code, I32.times(step.lanes), step.open(self.outputs[0])
         rows, amounts = step["work"].at(self.rows), step["work"].at(self.amounts)
 
-        def add_chunk(first: Value, tiles: int) -> None:
+        def add_in(kind: Kind) -> None:
             totals = [code.variable(0, kind.times(step.lanes)) for _ in range(tiles)]
-            weights = step["fixed"].at(first * integers.nbytes + self.weights)
-            with code.count(0, length) as change:
+            with code.count(listed.begin, listed.end) as change:
                 row, amount = weights.at(rows.number(change)), amounts.load(I32, change).to(kind)
                 for i, total in enumerate(totals):
                     total.value += row.load(integers, i).to(kind) * amount
             for i, total in enumerate(totals):
-                self._finish(step, result, first_tile + first + i, total.value.to(self.kind))
+                self._finish(step, result, first_tile + i, total.value.to(self.kind))
 
-        size = self.register_bytes // kind.times(step.lanes).nbytes
-        chunks, rest = divmod(self.window_tiles, size)
-        if chunks:
-            with code.count(0, chunks) as chunk:
-                add_chunk(chunk * size, size)
-        if rest:
-            add_chunk(code.value(chunks * size), rest)
+        if self.kind == I32:
+            return add_in(I32)
+        narrow, wide = code.either(listed.is_narrow)
+        with narrow:
+            add_in(I32)
+        with wide:
+            add_in(self.kind)
 
 
 class Linear(ListedSum):
     """A linear layer, in which every input reaches every output."""
 
     def __init__(self, layout: Layout, group: Group, node: IntegerSum) -> None:
+        # Few inputs change, and each one's row is best read in one piece.
         weight = padded(np.pad(node.weight[0], [(0, 1), (0, 0)]), layout.lanes)
-        super().__init__(layout, group, node, weight)
+        super().__init__(layout, group, node, [weight], layout.graph.nodes[node.source].size)
+        self.chunk_tiles = layout.tuning.register_bytes // I32.times(layout.lanes).nbytes
         index = _table(node).ravel()
         rows = np.full(self.inputs[0].size, len(index), np.int32)  # What is no term meets zeros.
         rows[index[index != NO_TERM]] = np.flatnonzero(index != NO_TERM)
@@ -83,7 +94,20 @@ class Linear(ListedSum):
             step["work"].at(self.amounts).store(amount, length.value)
             length.value += 1
         result.mask.clear()
-        self._add_up(step, result, code.value(0), length.value)
+        listed = Listed(
+            code.value(0), length.value, self._is_narrow(step, code.value(0), length.value)
+        )
+
+        def add_from(first: Value, tiles: int) -> None:
+            weights = step["fixed"].at(first * I32.times(step.lanes).nbytes + self.weights)
+            self._add_chunk(step, listed, weights, first, tiles)
+
+        chunks, rest = divmod(self.outputs[0].tiles, self.chunk_tiles)
+        if chunks:
+            with code.count(0, chunks) as chunk:
+                add_from(chunk * self.chunk_tiles, self.chunk_tiles)
+        if rest:
+            add_from(code.value(chunks * self.chunk_tiles), rest)
 
 
 def is_linear(node: IntegerSum) -> bool:

@@ -45,6 +45,7 @@ class StandIn:
         return operation(*map(_revealed, operands))
 
     def __getattr__(self, name: str) -> Any:
+        getattr(self._kind, name)  # To ask for what its type lacks reveals nothing.
         return getattr(self.revealed(), name)
 
     def __neg__(self) -> Any:

@@ -136,8 +136,8 @@ test: ## Run the tests, but for the slow ones
 test-slow: ## Run the slow tests: clusters, the manual's code, long property tests
 	$(PYTEST) -m slow $(ARGS)
 
-test-gpu: ## On a GPU: the same bits as the CPU, and the census's time
-	$(RUN) benchmarks.gpu $(out) $(ARGS)
+test-gpu: ## On a GPU, in five minutes: the same bits as the CPU, and times; ZOO names networks
+	$(RUN) benchmarks.gpu $(out) $(call option,ZOO,--zoo) $(ARGS)
 
 lint: ## ruff on all code, mypy on the source
 	$(RUN) ruff check .

@@ -196,7 +196,7 @@ KINDS: dict[str, Callable[..., list[nn.Module]]] = {
 }
 
 
-def network(kind: str, steps: int, inputs: int, width: int, gain: float = 3) -> nn.Module:
+def network(kind: str, steps: int, inputs: int, width: int, gain: float = 4) -> nn.Module:
     torch.manual_seed(0)
     model = nn.Sequential(*KINDS[kind](steps, inputs, width), MeanOverTime(width, CLASSES))
     for weight in model.parameters():

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 import ssc_geometry
 from ssc_geometry.analysis.findings import Findings
-from ssc_geometry.stages import census
+from ssc_geometry.stages.census import stage as census
 
 KINDS = ("float", "int8", "tenths", "voting", "int8 by channel", "tenths and batch norm")
 _STEPS, _FEATURES, _NEURONS, _CLASSES = 25, 20, 32, 4

@@ -175,7 +175,7 @@ def test_a_cluster_gives_the_same_tables(tmp_path):
     model = Leaky(5)
     inputs, labels = labelled_inputs(model, 5, shape=(20, 3))
     options = {"max_moves": 8, "attack_budget": 300, "jitter_ms": [3], "engine": "general"}
-    options |= {"budgets": ["total:9"], "noise": ["drop:0.2"]}
+    options |= {"budgets": ["total:9"], "noise": ["drop:0.2"], "bin_ms": 5}
     here = attack(model, inputs, labels, tmp_path / "here", **options)
     local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
     with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **local) as cluster:

@@ -59,7 +59,8 @@ def test_every_stage_runs_on_the_card_and_writes_the_cpus_records(name, tmp_path
     plug_in(monkeypatch, [backend])
     launches = counting_launches(backend.card, monkeypatch)
     arguments = pinned_audit(name) | {"max_moves": 3, "attack_budget": 200, "quiet": True}
-    arguments |= {"jitter_ms": [5], "jitter_draws": 4}
+    arguments |= {"jitter_ms": [5], "jitter_draws": 4, "bin_ms": 5}
+    arguments |= {"budgets": ["total:5"], "noise": ["drop:0.2"]}
     arguments |= {"stages": ["census", "explain", "attack", "jitter", "replay"]}
     expected = ssc_geometry.audit(**arguments, out=tmp_path / "cpu")
     assert not launches

@@ -10,7 +10,7 @@ from ssc_geometry.compiler.tiles import WORD_BITS, Mask, Step, Tiles, listed, pi
 from ssc_geometry.graph.nodes import Gather, Input, Part
 
 EDIT_FIELDS = 3  # Step, feature and amount.
-_BY_TILE, _PULLED = 1, 2  # The bits of a job's way.
+_BY_TILE, _PULLED, _SPREAD = 1, 2, 4  # The bits of a job's way.
 # A part that is so thin a slice of its source, such as one step of a sequence, looks for its own
 # changes. For any other, those of the source are looked up.
 _LEAST_SLICES = 6
@@ -73,24 +73,30 @@ class Copies(Kernel):
             changed, targets = Mask(step["masks"].at(mask), words), step["varying"].at(listing)
             # Its size may be left at one tile, since padding is copied nowhere.
             source = Tiles(changed, step["work"].at(work), step["clean"].at(clean), lanes, lanes)
-            by_tile = (way & _BY_TILE).differs(0)
             pulled, pushed = code.either((way & _PULLED).differs(0))
             with pulled:
-                _pull(source, result, targets, by_tile)
+                _pull(source, result, targets, (way & _BY_TILE).differs(0))
             with pushed:
-                _push(source, result, targets, by_tile)
+                _push(source, result, targets, way)
 
 
-def _push(source: Tiles, result: Tiles, targets: Value, by_tile: Value) -> None:
+def _push(source: Tiles, result: Tiles, targets: Value, way: Value) -> None:
     """`targets` has a list for each tile or element of the source."""
     code, lanes = targets.code, result.lanes
     with source.mask.each() as tile:
-        tiles, elements = code.either(by_tile)
+        tiles, elements = code.either(way.equals(_BY_TILE))
         with tiles, listed(targets, tile) as target:
             _copy_tile(source, result, tile, target)
         with elements, code.set_bits(source.differing(tile, source.working(tile))) as lane:
-            with listed(targets, tile * lanes + lane) as target:
-                _copy_element(source, result, tile * lanes + lane, target)
+            origin = tile * lanes + lane
+            spread, single = code.either(way.equals(_SPREAD))
+            with spread, listed(targets, origin) as target:
+                result.work.store(
+                    code.value(source.work.load(F32, origin), F32.times(lanes)), target
+                )
+                result.mask.mark(target)
+            with single, listed(targets, origin) as target:
+                _copy_element(source, result, origin, target)
 
 
 def _pull(source: Tiles, result: Tiles, pairs: Value, by_tile: Value) -> None:
@@ -129,12 +135,14 @@ def _targets(part: Part, source_tiles: int, size: int, lanes: int) -> tuple[int,
         and np.array_equal(whole_targets[inside], part.targets)
         and np.array_equal(whole_origins[inside], part.origins)
     )
-    origins, targets = (
-        (origins // lanes, targets // lanes) if by_tile else (part.origins, part.targets)
-    )
-    if len(part.origins) * _LEAST_SLICES <= (source_tiles - 1) * lanes:
-        pairs = np.stack([origins, targets], axis=1).ravel()
-        return _PULLED | _BY_TILE * by_tile, np.concatenate([[len(origins)], pairs]).astype(
-            np.int32
-        )
-    return _BY_TILE * by_tile, lists(origins, source_tiles * (1 if by_tile else lanes), targets)
+    by_element = source_tiles * lanes
+    is_spread = np.array_equal(origins.repeat(lanes), part.origins)  # One element fills each tile.
+    if is_spread and np.array_equal(whole_targets, part.targets):
+        return _SPREAD, lists(origins, by_element, targets // lanes)
+    way, ends = _BY_TILE, (origins // lanes, targets // lanes)
+    if not by_tile:
+        way, ends = 0, (part.origins, part.targets)
+    if len(part.origins) * _LEAST_SLICES <= by_element - lanes:
+        pairs = np.stack(ends, axis=1).ravel()
+        return way | _PULLED, np.concatenate([[len(ends[0])], pairs]).astype(np.int32)
+    return way, lists(ends[0], source_tiles if by_tile else by_element, ends[1])

@@ -22,7 +22,8 @@ class OrderedSum(Kernel):
         self.groups, self.terms, self.channels = node.weight.shape
         (blocks, self.width), widths = blocks_of(node), layout.tuning.float_sum_lanes
         self.windows, self.taps = blocks.shape
-        self.chunk_lanes = next((n for n in widths if n >= self.channels), widths[-1])
+        even = pieces(self.channels, pieces(self.channels, widths[-1]))
+        self.chunk_lanes = next(n for n in widths if n >= even)
         self.blocks = layout.fixed.add(blocks.astype(np.int32))
         self.weights = layout.fixed.add(padded(node.weight, self.chunk_lanes))
         self.biases = layout.fixed.add(padded(node.bias, self.chunk_lanes))

@@ -51,7 +51,9 @@ def stages(out: Path) -> None:
 
 def outcome(arguments: list[str], limit: float) -> str:
     try:
-        code = subprocess.run([sys.executable, "-m", *arguments], timeout=limit).returncode
+        code = subprocess.run(
+            [sys.executable, "-m", *arguments], timeout=limit, check=False
+        ).returncode
     except subprocess.TimeoutExpired:
         return "OUT OF TIME"
     return "FAILED" if code else "passed"

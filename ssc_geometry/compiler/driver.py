@@ -1,6 +1,6 @@
 """The generated function: run the kernels from a neighbor's first edit until no change is left."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import groupby
 
@@ -62,6 +62,7 @@ class Driver(Description):
             None if group.steps.all() else layout.column(group.steps)
             for group in layout.plan.groups
         )
+        self.stretches = tuple(layout.stretches)
         self.scores, self.lanes = layout.output(len(graph.nodes) - 1), layout.lanes
         self.columns, self.taps = layout.schedule().shape[1], len(graph.taps)
 
@@ -83,21 +84,30 @@ class Driver(Description):
         traces = given["traces"].at(neighbor * trace_bytes)
         own_scores = given["scores"].at(neighbor * (self.scores.tiles * self.lanes * F32.nbytes))
         next_edit = code.variable(first)
-        time = code.variable(given["edits"].number(first * EDIT_FIELDS))
+        first_step = given["edits"].number(first * EDIT_FIELDS)
         # The last step that an edit, or a value that has changed so far, can still reach.
         last_step = code.variable(given["edits"].number((end - 1) * EDIT_FIELDS))
-        with code.repeat_while(lambda: time.value <= last_step.value):
-            row = given["schedule"].at(time.value * (self.columns * I32.nbytes))
-            step = Step(code, self.lanes, time.value, row, next_edit, end, traces, overflow)
-            for turn, positions in groupby(range(len(self.kernels)), self.turns.__getitem__):
-                with nullcontext() if turn is None else code.when(row.number(turn).differs(0)):
-                    for position in positions:
-                        with _timing(code, position) if timed else nullcontext():
-                            _run_if_reached(step, self.kernels[position], last_step)
-            scores = step.open(self.scores)
-            with scores.mask.each() as tile:
-                own_scores.store(scores.working(tile), tile)
-            time.value += 1
+        for stretch, positions in groupby(range(len(self.kernels)), self.stretches.__getitem__):
+            time = code.variable(first_step)
+            with code.repeat_while(lambda time=time: time.value <= last_step.value):
+                row = given["schedule"].at(time.value * (self.columns * I32.nbytes))
+                step = Step(code, self.lanes, time.value, row, next_edit, end, traces, overflow)
+                self._run_kernels(step, positions, last_step, timed)
+                if stretch == self.stretches[-1]:
+                    scores = step.open(self.scores)
+                    with scores.mask.each() as tile:
+                        own_scores.store(scores.working(tile), tile)
+                time.value += 1
+
+    def _run_kernels(
+        self, step: Step, positions: Iterable[int], last_step: Variable, timed: bool
+    ) -> None:
+        for turn, alike in groupby(positions, self.turns.__getitem__):
+            is_needed = None if turn is None else step.row.number(turn).differs(0)
+            with nullcontext() if is_needed is None else step.code.when(is_needed):
+                for position in alike:
+                    with _timing(step.code, position) if timed else nullcontext():
+                        _run_if_reached(step, self.kernels[position], last_step)
 
 
 @contextmanager

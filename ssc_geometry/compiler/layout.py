@@ -10,6 +10,7 @@ import numpy as np
 
 from ssc_geometry.compiler.backend import Tuning
 from ssc_geometry.compiler.code import F32, F64, I64, Kind
+from ssc_geometry.compiler.lifetimes import slots_of, stretches_of
 from ssc_geometry.compiler.plan import Plan
 from ssc_geometry.compiler.tiles import WORD_BITS, Always, Scales, View, pieces
 from ssc_geometry.graph.editing import sources
@@ -81,7 +82,8 @@ class Layout:
             and isinstance(node := self.graph.nodes[number], Constant)
             and len(node.rows) == 1
         }
-        slots = _slots(plan)
+        self.stretches = stretches_of(plan, tuning)
+        slots = slots_of(plan, self.stretches)
         for group in plan.groups:
             tiles = self.tiles(self.graph.nodes[group.nodes[0]].size)
             for number in group.results:
@@ -187,30 +189,6 @@ def _unscaled(graph: Graph) -> set[int]:
     return narrow - {
         n for node in nodes if not isinstance(node, Elementwise) for n in sources(node)
     }
-
-
-def _slots(plan: Plan) -> list[int]:
-    """For each node, how many of its steps are in use at once.
-
-    The oldest can be overwritten by the newest if its readers have had their turn by then.
-    """
-    nodes, slots = plan.graph.nodes, [1] * len(plan.graph.nodes)
-    position = {number: i for i, group in enumerate(plan.groups) for number in group.nodes}
-    for reader, reads_at in position.items():
-        for number in (reader, *nodes[reader].operands):
-            gather = nodes[number]
-            if isinstance(gather, Gather) and (number == reader or number not in position):
-                for part in gather.parts:
-                    # An elementwise kernel reads a tile before it writes it. A copy may not.
-                    is_late = reads_at > position[part.source] or part.source == reader == number
-                    writes, now = (
-                        plan.groups[position[part.source]].steps,
-                        np.flatnonzero(part.steps),
-                    )
-                    written = np.cumsum(writes)
-                    since = written[now] - written[now - part.lag] - writes[now] * (not is_late)
-                    slots[part.source] = max(slots[part.source], 1 + int(since.max(initial=0)))
-    return slots
 
 
 def aligned_zeros(size: int) -> np.ndarray:

@@ -60,21 +60,20 @@ class Program:
     def silence(self) -> "CleanRun":
         counts = np.zeros((self.graph.horizon, self.graph.nodes[0].size), np.uint16)
         memory, definition = self.layout.clean.make(), Definition(self.graph)
-        latest: dict[int, Tensor] = {}
 
         def keep(number: int, step: int, value: Tensor) -> Tensor:
-            latest[number], node = value, self.graph.nodes[number]
+            node = self.graph.nodes[number]
             if number in self.layout.places:
                 offset = self.layout.places[number].clean[step]
                 np.frombuffer(memory, np.float32, node.size, offset)[:] = value[0].numpy()
-            if isinstance(node, IntegerSum):
-                sums = definition.integer_sums(node, latest[node.source]).numpy().ravel()
-                kind = np.float64 if node.wide else np.int32
-                np.frombuffer(memory, kind, node.size, self.layout.sum_rows[number][step])[:] = sums
-            if isinstance(node, IntegerProduct) and node.wide:
-                sums = definition.integer_products(node, latest[node.left], latest[node.right])
-                offset = self.layout.sum_rows[number][step]
-                np.frombuffer(memory, np.float64, node.size, offset)[:] = sums.numpy().ravel()
+            if number in self.layout.sum_rows and isinstance(node, IntegerSum | IntegerProduct):
+                kind, offset = (
+                    np.float64 if node.wide else np.int32,
+                    self.layout.sum_rows[number][step],
+                )
+                np.frombuffer(memory, kind, node.size, offset)[:] = (
+                    definition.whole_sums.ravel().numpy()
+                )
             return value
 
         definition.scores(counts[None], keep)
@@ -89,7 +88,7 @@ class Program:
         if (edits[:3] < 0).any() or (edits[:3].max(1, initial=-1) >= limits).any():
             raise ValueError("An edit lies outside the input.")
         in_order = np.zeros((len(steps) + 1, EDIT_FIELDS), np.int32)  # One more is looked at.
-        in_order[:-1] = edits[1:, np.lexsort((steps, neighbor))].T
+        in_order[:-1] = edits[1:, np.argsort(neighbor * limits[1] + steps, kind="stable")].T
         starts = np.cumsum(np.bincount(neighbor + 1, minlength=neighbors + 1), dtype=np.int32)
         backend = self.backend
         scores = backend.upload(np.tile(padded(clean.scores, self.layout.lanes), (neighbors, 1)))

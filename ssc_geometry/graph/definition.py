@@ -30,6 +30,8 @@ from ssc_geometry.graph.nodes import (
 from ssc_geometry.graph.operations import in_torch
 from ssc_geometry.graph.windows import Sliding
 
+_TERMS_AT_ONCE = 2**25
+
 # Is shown a node's number, the step and the value [batch, size]; returns the value to go on with.
 Watcher = Callable[[int, int, Tensor], Tensor]
 
@@ -38,6 +40,7 @@ class Definition:
     def __init__(self, graph: Graph, device: str = "cpu") -> None:
         self.graph, self.device = graph, device
         self._tensors: dict[tuple[int, torch.dtype], Tensor] = {}
+        self.whole_sums = torch.empty(0)  # For a watcher: those of the latest node that has any.
         self._is_whole, self._table = cache(graph.is_whole), cache(Reduce.table)
         # A step's values are let go as early as can be: a deep network has hundreds of large ones.
         last = {n: max(n, reader) for reader, node in enumerate(graph.nodes) for n in sources(node)}
@@ -60,16 +63,17 @@ class Definition:
                     values[spent].pop(step - lags[spent], None)
         return values[-1][self.graph.steps - 1].cpu().numpy().copy()
 
-    def integer_sums(self, node: IntegerSum, x: Tensor) -> Tensor:
+    def _integer_sums(self, node: IntegerSum, x: Tensor) -> Tensor:
         """float64 [batch, position, group, channel]."""
         whole = x.double() * node.unit
         if not (whole.abs() <= LARGEST_TERM).all():
             raise CheckError(TERM_TOO_LARGE)
         weight, bias = (self._tensor(array, torch.float64) for array in (node.weight, node.bias))
-        products = torch.einsum("bpgk,gkc->bpgc", self._windows(node.index, whole), weight)
-        return products + bias
+        rows = whole.split(max(1, _TERMS_AT_ONCE // (node.windows * node.terms)))
+        each = [torch.einsum("bpgk,gkc->bpgc", self._windows(node.index, x), weight) for x in rows]
+        return (torch.cat(each) if len(each) > 1 else each[0]) + bias
 
-    def integer_products(self, node: IntegerProduct, a: Tensor, b: Tensor) -> Tensor:
+    def _integer_products(self, node: IntegerProduct, a: Tensor, b: Tensor) -> Tensor:
         """float64 [batch, group, row, column]."""
         if a.isnan().any() or b.isnan().any():
             raise CheckError(TERM_TOO_LARGE)
@@ -101,7 +105,8 @@ class Definition:
                     result = in_torch(node.operation, result, term)
                 return result
             case IntegerSum(), [Tensor() as x]:
-                return (self.integer_sums(node, x).float() * self._tensor(node.scale)).flatten(1)
+                self.whole_sums = self._integer_sums(node, x)
+                return (self.whole_sums.float() * self._tensor(node.scale)).flatten(1)
             case FloatSum(), [Tensor() as x]:
                 terms = self._windows(node.index, x)[..., None].unbind(-2)
                 total = x.new_zeros(())
@@ -109,8 +114,8 @@ class Definition:
                     total = total + term * weights
                 return (total + self._tensor(node.bias)).flatten(1)
             case IntegerProduct(), [Tensor() as a, Tensor() as b]:
-                sums = self.integer_products(node, a, b)
-                return (sums / (node.left_unit * node.right_unit)).float().flatten(1)
+                self.whole_sums = self._integer_products(node, a, b)
+                return (self.whole_sums / (node.left_unit * node.right_unit)).float().flatten(1)
             case Product(), [Tensor() as a, Tensor() as b]:
                 (left, right), total = self._matrices(node, a, b), a.new_zeros(())
                 for column, row in zip(left.split(1, 3), right.split(1, 2), strict=True):

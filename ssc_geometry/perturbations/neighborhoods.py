@@ -65,7 +65,7 @@ class Moves:
         move, one = np.arange(len(self)), np.ones(len(self), np.int64)
         taken = [move, self.from_bin, self.feature, -one]
         edits = np.concatenate([taken, [move, self.to_bin, self.to_feature, one]], axis=1)
-        return edits[:, edits[1] != NOWHERE]
+        return edits if (edits[1] != NOWHERE).all() else edits[:, edits[1] != NOWHERE]
 
     def apply(self, counts: np.ndarray) -> np.ndarray:
         """The neighbors themselves, as float32 [n,T,F]."""

@@ -8,6 +8,7 @@ line a column, sorted by name: its name, its type and the three digests, joined 
 
 import hashlib
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ def canonical_sha256(parts: Iterable[pa.Table]) -> str:
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
+@cache
 def _type_name(kind: pa.DataType) -> str:
     if pa.types.is_list(kind):
         return f"list<{_type_name(kind.value_type)}>"

@@ -218,7 +218,8 @@ def build_table(table: str, columns: Mapping[str, Any]) -> pa.Table:
     arrays = {}
     for name, kind in schema.items():
         if name in repeated:
-            arrays[name] = pa.repeat(_array([columns[name]], kind)[0], rows)
+            one = _array([columns[name]], kind)
+            arrays[name] = one if rows == 1 else pa.repeat(one[0], rows)
         elif name in columns:
             arrays[name] = _array(columns[name], kind)
     return pa.table(arrays)

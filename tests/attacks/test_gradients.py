@@ -79,7 +79,7 @@ def test_the_search_uses_a_model_s_own_surrogate(tmp_path):
 def test_a_default_audit_ranks_the_vulnerable_sources_by_the_graph(tmp_path, monkeypatch):
     monkeypatch.setattr(search, "_FEW_STEPS", 0)
     study, _ = audit(
-        Leaky(1, classes=9), tmp_path, max_moves=3, attack_budget=50, jitter_ms=[0, 2, 9]
+        Leaky(1, classes=9), tmp_path, max_moves=3, attack_budget=50, jitter_ms=[0, 2, 9], bin_ms=5
     )
     vulnerable = set(study.sources.query("adverse_unique > 0")["source_index"])
     assert 0 < len(vulnerable) < 6

@@ -1,7 +1,5 @@
 """Integer sums whose changes are listed first, and then added up in registers."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ssc_geometry.compiler.code import FLAG, I32, Kind, Value
@@ -12,13 +10,7 @@ from ssc_geometry.compiler.tiles import Step
 from ssc_geometry.graph.nodes import IntegerSum
 from ssc_geometry.graph.windows import NO_TERM, Sliding
 
-
-class Listed(NamedTuple):
-    """One window's part of the list, and whether its sum fits an int32."""
-
-    begin: Value
-    end: Value
-    is_narrow: Value
+_PREFETCHED = 8  # So many changes ahead, where the weights outgrow the cache.
 
 
 class ListedSum(Sum):
@@ -36,20 +28,27 @@ class ListedSum(Sum):
         self.chunk_bytes, self.row_bytes = chunks[0].nbytes, chunks[0][0].nbytes
         # While a window's amounts add up to no more than this, what it adds fits an int32.
         self.narrow_amount = (2**31 - 1) // max(1, int(node.weight.max()), -int(node.weight.min()))
-        size = (room + layout.tuning.copied_changes) * I32.nbytes
+        self.ahead = _PREFETCHED * (node.weight.nbytes > layout.tuning.cached_bytes)
+        size = (room + self.ahead + layout.tuning.copied_changes) * I32.nbytes
         self.rows, self.amounts = layout.work.reserve(size), layout.work.reserve(size)
 
-    def _is_narrow(self, step: Step, begin: Value, end: Value) -> Value:
+    def _is_narrow(self, step: Step, length: Value) -> Value:
         code, total = step.code, step.code.variable(0)
         if self.kind == I32:
             return code.value(1, FLAG)
-        with code.count(begin, end) as change:
+        with code.count(0, length) as change:
             amount = step["work"].at(self.amounts).number(change)
             total.value += (amount < 0).where(code.value(0) - amount, amount)
         return total.value <= self.narrow_amount
 
     def _add_chunk(
-        self, step: Step, listed: Listed, weights: Value, first_tile: Value, tiles: int
+        self,
+        step: Step,
+        length: Value,
+        is_narrow: Value,
+        weights: Value,
+        first_tile: Value,
+        tiles: int,
     ) -> None:
         """`weights` points to the first of these channels in row 0."""
         code, integers, result = step.code, I32.times(step.lanes), step.open(self.outputs[0])
@@ -57,8 +56,12 @@ class ListedSum(Sum):
 
         def add_in(kind: Kind) -> None:
             totals = [code.variable(0, kind.times(step.lanes)) for _ in range(tiles)]
-            with code.count(listed.begin, listed.end) as change:
+            with code.count(0, length) as change:
                 row, amount = weights.at(rows.number(change)), amounts.load(I32, change).to(kind)
+                if self.ahead:
+                    later = weights.at(rows.number(change + self.ahead))
+                    for i in range(tiles):
+                        code.prefetch(later.at(i * integers.nbytes))
                 for i, total in enumerate(totals):
                     total.value += row.load(integers, i).to(kind) * amount
             for i, total in enumerate(totals):
@@ -66,7 +69,7 @@ class ListedSum(Sum):
 
         if self.kind == I32:
             return add_in(I32)
-        narrow, wide = code.either(listed.is_narrow)
+        narrow, wide = code.either(is_narrow)
         with narrow:
             add_in(I32)
         with wide:
@@ -94,13 +97,11 @@ class Linear(ListedSum):
             step["work"].at(self.amounts).store(amount, length.value)
             length.value += 1
         result.mask.clear()
-        listed = Listed(
-            code.value(0), length.value, self._is_narrow(step, code.value(0), length.value)
-        )
+        is_narrow = self._is_narrow(step, length.value)
 
         def add_from(first: Value, tiles: int) -> None:
             weights = step["fixed"].at(first * I32.times(step.lanes).nbytes + self.weights)
-            self._add_chunk(step, listed, weights, first, tiles)
+            self._add_chunk(step, length.value, is_narrow, weights, first, tiles)
 
         chunks, rest = divmod(self.outputs[0].tiles, self.chunk_tiles)
         if chunks:

@@ -36,7 +36,7 @@ def backend_of(device: str) -> Cuda:
 
 
 class CardProbe(KernelProbe):
-    """Of every call, the CPU repeats the neighbor whose scores have moved most."""
+    """Of every call, the CPU repeats the neighbor in which the best score has moved most."""
 
     def __init__(self, at_home: KernelProbe, program: Program) -> None:
         super().__init__(at_home.clean.on(program))
@@ -59,7 +59,8 @@ class CardProbe(KernelProbe):
         return scores
 
     def _most_moved(self, scores: np.ndarray) -> int:
-        return int(np.abs(scores - self.clean_scores).argmax()) // scores.shape[1]
+        best = self.clean_scores.argmax()
+        return int(np.abs(scores[:, best] - self.clean_scores[best]).argmax())
 
     def _demand(self, scores: np.ndarray, edits: np.ndarray) -> None:
         if not same_bits([scores], [self.at_home.edited(edits, 1)]):

@@ -22,6 +22,7 @@ from ssc_geometry.support.progress import Advance, ignore
 from ssc_geometry.support.threads import map_threads
 
 _WITNESSES_TRIED = 5
+_MOVES_A_CARDS_CALL = 2**14  # It would end a smaller one sooner than the host can make the next.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Surveyor(Worker[Source]):
         for rank, source, engine in self.dealt(ranked):
             advance(0)  # The guard is over, so a clock that starts now times the census alone.
             moves, size = self.neighborhood.moves(source.counts), engine.chunk()
+            if engine.bit_exact and engine.device != "cpu" and not self._boundaries:
+                size = max(size, _MOVES_A_CARDS_CALL)
             order = fair_order(len(range(0, max(1, len(moves)), size)))
             opened = _Opened(rank, source, moves, engine.open(source.counts), order)
             demand_finite(opened.probe.clean_scores, source)

@@ -56,7 +56,7 @@ def outcome(arguments: list[str], limit: float) -> str:
         ).returncode
     except subprocess.TimeoutExpired:
         return "OUT OF TIME"
-    return "FAILED" if code else "passed"
+    return "FAILED" if done.returncode else "passed"
 
 
 def main() -> None:

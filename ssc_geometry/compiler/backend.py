@@ -69,3 +69,6 @@ class Backend(Protocol):
         """This and `download` may return the same memory."""
 
     def download(self, array: Buffer) -> np.ndarray: ...
+
+    def repeated(self, row: np.ndarray, times: int) -> Buffer:
+        """[times, row], without making it on the host."""

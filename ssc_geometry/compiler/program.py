@@ -67,13 +67,9 @@ class Program:
                 offset = self.layout.places[number].clean[step]
                 np.frombuffer(memory, np.float32, node.size, offset)[:] = value[0].numpy()
             if number in self.layout.sum_rows and isinstance(node, IntegerSum | IntegerProduct):
-                kind, offset = (
-                    np.float64 if node.wide else np.int32,
-                    self.layout.sum_rows[number][step],
-                )
-                np.frombuffer(memory, kind, node.size, offset)[:] = (
-                    definition.whole_sums.ravel().numpy()
-                )
+                kind, offsets = np.float64 if node.wide else np.int32, self.layout.sum_rows[number]
+                sums = definition.whole_sums.ravel().numpy()
+                np.frombuffer(memory, kind, node.size, offsets[step])[:] = sums
             return value
 
         definition.scores(counts[None], keep)
@@ -91,7 +87,7 @@ class Program:
         in_order[:-1] = edits[1:, np.argsort(neighbor * limits[1] + steps, kind="stable")].T
         starts = np.cumsum(np.bincount(neighbor + 1, minlength=neighbors + 1), dtype=np.int32)
         backend = self.backend
-        scores = backend.upload(np.tile(padded(clean.scores, self.layout.lanes), (neighbors, 1)))
+        scores = backend.repeated(padded(clean.scores, self.layout.lanes), neighbors)
         launch = _compiled(self.driver, backend, True) if "cycles" in options else self._launch
         overflow = launch(
             **self._arguments | options,
@@ -104,7 +100,7 @@ class Program:
         )
         if overflow:
             raise CheckError(TERM_TOO_LARGE)
-        return backend.download(scores)[:, : self.graph.classes].copy()
+        return np.ascontiguousarray(backend.download(scores[:, : self.graph.classes]))
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,10 @@ class Neighborhood:
     size: Callable[[np.ndarray], int] | None = None
     saturate: bool = False
 
+    def count(self, counts: np.ndarray) -> int:
+        """How many moves there are, by the formula where that is known."""
+        return self.size(counts) if self.size and not self.saturate else len(self.moves(counts))
+
     def moves(self, counts: np.ndarray) -> Moves:
         """Every move on flat counts [T,F], checked: each gives another input, none is missing."""
         try:

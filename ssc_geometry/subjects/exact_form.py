@@ -187,8 +187,7 @@ def _survey(
     sizes = []
     for counts in preparation.sources() if preparation.sources else preparation.samples:
         examples.setdefault(len(counts), counts)
-        moves = neighborhood.size(counts) if neighborhood.size else len(neighborhood.moves(counts))
-        sizes.append((len(counts), moves))
+        sizes.append((len(counts), neighborhood.count(counts)))
         if counts.any() and len(compared) < _SOURCES_COMPARED:
             compared.append(counts)
     return examples, compared or [examples[max(examples)]], sizes

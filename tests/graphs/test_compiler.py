@@ -38,6 +38,7 @@ TUNINGS = {
     "16": CPU.tuning,
     "32": replace(CPU.tuning, lanes=32),
     "8": replace(CPU.tuning, lanes=8),
+    "a small cache": replace(CPU.tuning, cached_bytes=0),
 }
 slow = pytest.mark.slow
 
@@ -61,6 +62,8 @@ def every_kind_of_kernel(horizon=12):
 
     weight, bias = (rng.normal(size=shape).astype(np.float32) for shape in ((1, 35, 37), (1, 37)))
     row, columns = np.arange(35)[None, None] * 2, np.arange(105).reshape(1, 35, 3)
+    along_time = Sliding(Window((3,), (1,), (1,), ((2, 0),)), 1, (3,), 32, 1)
+    filters = rng.normal(size=(32, 3, 1)).astype(np.float32)
     nodes = {
         0: Input(40, always),
         1: integer_sum(0, np.add.outer(np.arange(21) * 2 - 1, range(3))[:, None] % 41 - 1, 5),
@@ -80,7 +83,7 @@ def every_kind_of_kernel(horizon=12):
         15: Reduce(32, always, 14, np.arange(64).reshape(2, 32).T, "max"),
         16: Reduce(3, always, 15, rng.integers(32, size=(3, 9)), "add"),
         17: constant(3, [[0]]),
-        18: previous(32, 3, np.arange(3), 17),
+        18: previous(38, 3, np.arange(3), 17),
         19: IntegerProduct(3, always, 9, 9, row, columns, 1.0, 1.0, False),
         20: IntegerProduct(3, always, 10, 9, row, columns, 2.0**36, 1.0, True),
         21: Product(3, always, 10, 6, row, columns),
@@ -94,14 +97,20 @@ def every_kind_of_kernel(horizon=12):
         29: Elementwise(192, always, "round", (28,)),
         30: integer_sum(29, np.arange(192).reshape(3, 1, 64), 32, wide=True),
         31: Reduce(3, always, 30, np.arange(96).reshape(3, 32), "add"),
-        32: Elementwise(3, always, "add", (31, 25)),
-        33: Gather(3, always, (Part(32, 0, always, np.arange(3), np.arange(3)),), 17),
+        32: constant(96, [[0]]),
+        33: previous(31, 96, np.arange(96) // 32, 32),  # Each element fills whole tiles.
+        34: FloatSum(96, always, 33, along_time, filters, filters[:, 0]),
+        35: previous(30, 3, np.array([70, 5, 9]), 17),  # A thin slice.
+        36: Reduce(3, always, 34, np.arange(96).reshape(3, 32), "add"),
+        37: Elementwise(3, always, "add", (36, 35)),
+        38: Elementwise(3, always, "add", (37, 25)),
+        39: Gather(3, always, (Part(38, 0, always, np.arange(3), np.arange(3)),), 17),
     }
     boundaries = Boundary("membranes", 105 * horizon, 0), Boundary("spikes", 105 * horizon, 0)
     return Graph(tuple(nodes.values()), horizon, boundaries)
 
 
-@pytest.mark.parametrize("name", ["16", "32", pytest.param("8", marks=slow)])
+@pytest.mark.parametrize("name", ["a small cache", "32", pytest.param("8", marks=slow)])
 def test_no_tuning_changes_a_bit(name):
     hold_to_the_definition(every_kind_of_kernel(), Cpu(TUNINGS[name]))
 
@@ -134,9 +143,10 @@ def test_the_graph_of_these_tests_has_every_kind_of_kernel():
     kernels = driver_of(every_kind_of_kernel(), TUNINGS["32"]).kernels
     kinds = {type(kernel).__name__ for kernel in kernels}
     assert kinds >= {"InputEdits", "Copies", "Neurons", "Linear", "Convolution", "OrderedSum"}
-    assert kinds >= {"UpdatedProduct", "OrderedProduct", "WindowSum"}
+    assert kinds >= {"UpdatedProduct", "OrderedProduct", "WindowSum", "DepthwiseSum"}
     patterns = {kernel.pattern for kernel in kernels if hasattr(kernel, "pattern")}
     assert patterns == {"tiles", "side by side", "scattered"}
+    assert len(set(driver_of(every_kind_of_kernel(), TUNINGS["a small cache"]).stretches)) > 2
 
 
 def test_horizons_share_a_compilation_and_tunings_do_not():

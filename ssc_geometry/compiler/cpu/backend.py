@@ -53,6 +53,9 @@ class Cpu:
 
     download = upload  # Its memory is the host's.
 
+    def repeated(self, row: np.ndarray, times: int) -> np.ndarray:
+        return np.tile(row, (times, 1))
+
 
 _TUNING = Tuning(
     lanes=16,  # A cache line.

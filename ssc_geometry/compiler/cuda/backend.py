@@ -52,6 +52,9 @@ class Cuda:
     def download(self, array: Tensor) -> np.ndarray:
         return array.cpu().numpy()
 
+    def repeated(self, row: np.ndarray, times: int) -> Tensor:
+        return self.upload(row).repeat(times, 1)
+
 
 class Launch:
     """Calls can share one if their workers need the same memory."""

@@ -22,7 +22,7 @@ class ListedSum(Sum):
     def __init__(
         self, layout: Layout, group: Group, node: IntegerSum, chunks: list[np.ndarray], room: int
     ) -> None:
-        """`chunks` are the weights, each [row, channel]. The list has `room` for so many changes."""
+        """`chunks` are the weights, each [row, channel]. The list has `room` for so many."""
         super().__init__(layout, group, node)
         self.weights = layout.fixed.add(np.stack(chunks))
         self.chunk_bytes, self.row_bytes = chunks[0].nbytes, chunks[0][0].nbytes

@@ -37,7 +37,7 @@ class Sums:
         return result
 
     def by_table(self, names: np.ndarray, index: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """[row, k] to [row, output], where each output has its own terms: both are [output, term]."""
+        """[row, k] to [row, output]. Each output has its own terms: both are [output, term]."""
         result, size = np.empty((len(names), len(index)), np.int64), names.shape[1]
         bias = np.zeros((len(index), 1), np.float32)
         for cut in self._tape.by_step(self._tape.steps_of(names.max(1))):

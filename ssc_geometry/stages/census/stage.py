@@ -30,7 +30,7 @@ def run_census(job: Job, writer: StudyWriter) -> None:
     device = "cluster" if request.scheduler else subject.device
     traced = bool(study.manifest.boundaries) and not outcomes_only
     tables = _tables(writer, device, engine.bit_exact, traced)
-    extents = [(len(neighborhood.moves(counts)), len(counts)) for _, _, counts in study.inputs()]
+    extents = [(neighborhood.count(counts), len(counts)) for _, _, counts in study.inputs()]
     sizes = [size for size, _ in extents]
     done = {rank for rank in range(len(sizes)) if _is_done(tables, rank)}
     title = "Verdicts" if verdict_only else "Census"

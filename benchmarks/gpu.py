@@ -51,9 +51,7 @@ def stages(out: Path) -> None:
 
 def outcome(arguments: list[str], limit: float) -> str:
     try:
-        code = subprocess.run(
-            [sys.executable, "-m", *arguments], timeout=limit, check=False
-        ).returncode
+        done = subprocess.run([sys.executable, "-m", *arguments], timeout=limit, check=False)
     except subprocess.TimeoutExpired:
         return "OUT OF TIME"
     return "FAILED" if done.returncode else "passed"

@@ -205,13 +205,11 @@ def test_one_that_can_come_back_is_caught(use):
 
 def test_a_branch_that_is_added_later_is_not_hidden_by_the_cache(tmp_path):
     model, inputs = Counting(lambda x, n: x), np.ones((1, 2, 3), int)
-    options = {"stages": ["census"], "quiet": True}
-    assert (
-        ssc_geometry.audit(model, inputs, [0], tmp_path / "a", **options).manifest.contract
-        == "exact"
-    )
+
+    def engine(folder):
+        study = ssc_geometry.audit(model, inputs, [0], tmp_path / folder, stages=["census"])
+        return study.manifest.contract
+
+    assert engine("a") == "exact"
     model.use = lambda x, n: -x if n == 123_456 else x
-    assert (
-        ssc_geometry.audit(model, inputs, [0], tmp_path / "b", **options).manifest.contract
-        == "general"
-    )
+    assert engine("b") == "general"

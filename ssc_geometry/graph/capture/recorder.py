@@ -84,10 +84,6 @@ class Recorder(DispatchMode):
         with torch._C.DisableTorchFunction():
             call = Call(func, args, kwargs)
             followed = [tensor for tensor in call.tensors if self.shadows.has(tensor)]
-            if call.name == "one_hot" and followed and call.arguments["num_classes"] > 0:
-                with self:  # Torch's own would take the largest index out, to check it.
-                    blank = args[0].new_zeros(*args[0].shape, call.arguments["num_classes"])
-                    return blank.scatter(-1, args[0].unsqueeze(-1), 1)
             if draws.is_composite(func):
                 with self:
                     return func._op_dk(draws.COMPOSITE, *args, **kwargs)

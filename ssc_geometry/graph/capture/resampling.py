@@ -54,16 +54,17 @@ def _windows(
 def _along(
     name: str, axis: int, length: int, size: tuple[int, ...], options: tuple[Any, ...]
 ) -> np.ndarray:
-    """[output, input], with every other axis at a length of 1."""
+    """[output, input], while every other axis keeps a length of 2. With 1, torch's antialias errs."""
 
     def only(values: Sequence[Any], other: Any) -> list[Any]:
         return [value if a == axis else other for a, value in enumerate(values)]
 
     before = _RESIZING.get(name, 0)
     lines = torch.eye(length).view(length, 1, *only([length] * len(size), 1))
+    lines = lines.expand(length, 1, *only([length] * len(size), 2)).contiguous()
     operation: Callable[..., Tensor] = getattr(torch.ops.aten, name).default
-    result = operation(lines, only(size, 1), *options[:before], *only(options[before:], None))
-    return result.view(length, -1).T.double().numpy()
+    result = operation(lines, only(size, 2), *options[:before], *only(options[before:], None))
+    return result[:, 0, *only([slice(None)] * len(size), 0)].T.double().numpy()
 
 
 RESIZING: dict[str, Callable[..., Symbol]] = {name: partial(resampled, name) for name in _RESIZING}

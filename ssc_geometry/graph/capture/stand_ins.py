@@ -146,6 +146,10 @@ class StandInWatch(ExitWatch):
                 if part._whole.shape == tensor.shape and part._whole.dtype == tensor.dtype:
                     tensor.copy_(torch.where(mask, part._whole, tensor))
                     return None
+            case "one_hot", [index, *rest] if self._varies(index):
+                # Torch's own takes the largest index out, to check it.
+                if (classes := rest[0] if rest else (kwargs or {}).get("num_classes", -1)) > 0:
+                    return index.new_zeros(*index.shape, classes).scatter(-1, index[..., None], 1)
         if self.made:
             args, kwargs = tree_map(_revealed, (args, kwargs))
         return super().__torch_function__(func, types, args, kwargs)

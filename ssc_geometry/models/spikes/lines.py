@@ -91,7 +91,7 @@ class LineWatcher(DispatchMode):
         site, frame = [], sys._getframe(1)
         while frame is not outermost and frame.f_back:
             if author_of_file(frame.f_code.co_filename) is not Author.PLUMBING:
-                site.append((frame.f_code.co_filename, frame.f_lineno))
+                site.append((frame.f_code.co_filename, frame.f_lineno, frame.f_lasti))
             frame = frame.f_back
         shape = tuple(length for length in result.shape if length != 1)
         lines, key = self.lines_of[module], (operation, shape, *site)

@@ -310,6 +310,40 @@ SUMMING = {
     "scatter_add": [lambda a, b: a.scatter_add(-1, POOLS[:20].expand(1, 3, 20), b)],
 }
 
+
+def resized(shaped, mode, **options):
+    return [
+        lambda a, b: F.interpolate(shaped(a), scale_factor=1.7, mode=mode, **options),
+        lambda a, b: F.interpolate(shaped(a), 2, mode=mode, **options),
+    ]
+
+
+_SHAPED = {1: torch.clone, 2: frames, 3: volumes}
+_STEP, _ZERO = torch.tensor([0.3]), torch.tensor([2]).int()
+
+# They follow torch on finite numbers. On others they may stop the run.
+FINITE = {
+    **{f"upsample_nearest{n}d": resized(shaped, "nearest") for n, shaped in _SHAPED.items()},
+    **{f"_upsample_nearest_exact{n}d": resized(x, "nearest-exact") for n, x in _SHAPED.items()},
+    **{
+        f"upsample_{mode}{n}d": resized(_SHAPED[n], mode)
+        + resized(_SHAPED[n], mode, align_corners=True)
+        for mode, n in (("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3))
+    },
+    **{f"_upsample_{x}2d_aa": resized(frames, x, antialias=True) for x in ("bilinear", "bicubic")},
+    "_adaptive_avg_pool2d": pools(F.adaptive_avg_pool2d, frames, {"output_size": (2, 3)}),
+    "_adaptive_avg_pool3d": pools(F.adaptive_avg_pool3d, volumes, {"output_size": (3, 2, 3)}),
+    "fake_quantize_per_tensor_affine_cachemask": [
+        lambda a, b: torch.fake_quantize_per_tensor_affine(a, 0.3, 2, -4, 7)
+    ],
+    "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams": [
+        lambda a, b: torch.fake_quantize_per_tensor_affine(a, _STEP, _ZERO, -4, 7)
+    ],
+    "fake_quantize_per_channel_affine_cachemask": [
+        lambda a, b: torch.fake_quantize_per_channel_affine(a, VECTOR.abs(), POOLS.int(), 2, 0, 40)
+    ],
+}
+
 # They choose among elements, or move them, so they too must give torch's very bits.
 CHOOSING = {
     **{name: over_axes(getattr(torch, name)) for name in ("amax", "amin")},
@@ -349,7 +383,15 @@ CHOOSING = {
     "channel_shuffle": [lambda a, b: F.channel_shuffle(a.view(4, 6, 2, 2), 3)],
     "index": [lambda a, b: a[..., -POOLS], lambda a, b: a[..., VECTOR > 0]],
     "index_select": [lambda a, b: a.index_select(-1, POOLS)],
-    "gather": [lambda a, b: a.gather(-1, POOLS.view(1, 3, 8))],
+    "gather": [
+        lambda a, b: a.gather(-1, POOLS.view(1, 3, 8)),
+        lambda a, b: a.gather(1, b.min(1, keepdim=True).indices),
+    ],
+    "embedding": [lambda a, b: F.embedding(b.argmax(1), a[0])],
+    "scatter": [
+        lambda a, b: a.scatter(-1, torch.tensor([[[5, 2]]]), b),
+        lambda a, b: a.scatter(-1, b.argmax(-1, True), nan),
+    ],
     "index_put": [
         lambda a, b: assigned(a, (0, slice(None), torch.tensor([3, -1])), b[0, :, :2]),
         lambda a, b: assigned(a, b > 0, nan),

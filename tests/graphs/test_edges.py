@@ -74,9 +74,9 @@ def trials(monkeypatch):
     """A trial for each case of an operation, once that is seen to have been translated."""
     seen, translate = set(), lowering.result_names
 
-    def noting(context, call, result):
+    def noting(context, spectra, call, results):
         seen.add(call.name.replace("bitwise", "logical"))
-        return translate(context, call, result)
+        return translate(context, spectra, call, results)
 
     def each(table, name, odd):
         for function in table[name]:
@@ -91,7 +91,8 @@ def trials(monkeypatch):
 
 def test_every_translated_operation_has_a_case():
     tables = (cases.EXACT, cases.EXACT_OR_STOPPING, cases.CLOSE, cases.SUMMING, cases.CHOOSING)
-    translated = {*ELEMENTWISE, *LAYERS, *lowering._MOVING, *lowering._ADDING_AT}
+    tables += (cases.FINITE,)
+    translated = {*ELEMENTWISE, *LAYERS, *lowering.MOVING, *lowering.ADDING_AT}
     assert LAYERS["cudnn_batch_norm"] is LAYERS["native_batch_norm"]  # It needs a GPU.
     assert set().union(*tables, ["cudnn_batch_norm"]) == translated | lowering._COPYING.keys()
 
@@ -141,6 +142,15 @@ def test_a_sum_is_within_rounding(name, trials):
         trial.hold(sparse_masks(8), 1e-4, 2e-5)
 
 
+@pytest.mark.parametrize("name", cases.FINITE)
+def test_it_follows_torch_on_finite_numbers_and_may_stop_on_others(name, trials):
+    odd = drawn(PLAIN[:14] * 3 + UNDEFINED)
+    for trial in trials(cases.FINITE, name, odd):
+        trial.hold(sparse_masks(8) & odd.isfinite().numpy(), 1e-4, 2e-5)
+        for value in (nan, inf):
+            trial.hold_unless_it_stops(odd.isclose(torch.tensor(value), 0, 0, equal_nan=True))
+
+
 @pytest.mark.parametrize("name", cases.CHOOSING)
 def test_a_choice_gives_torchs_bits(name, trials):
     for trial in trials(cases.CHOOSING, name, drawn([0, -0.0, 1, 1, 1e-45, 3e38, *UNDEFINED])):
@@ -156,11 +166,9 @@ def test_whole_powers_and_logarithms_of_two_are_exact():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda a, b: a.long() * 5_592_407,
-        lambda a, b: a.long() + (2**24 + 1) - 2**24,
-        lambda a, b: a.long() + torch.tensor(2**24 + 1) > 2**24,
+        lambda a, b: a.long() * 2**46,
+        lambda a, b: a.long() << b.long().abs(),
         lambda a, b: torch.cat([a.long(), torch.full(a.shape, 2**24 + 1)]) % 2,
-        lambda a, b: (a * 1e9).int(),
         lambda a, b: a.to(torch.int8) * 100,
         lambda a, b: 3 ** a.long().abs(),
         lambda a, b: torch.add(a.long(), b.long(), out=torch.empty(0)),

@@ -74,6 +74,7 @@ WHOLE = {
     "masks": lambda a, b: ((a << 9) & ~0x3F0) + (a * b | 0x1234) + (~b ^ 0x55) + (a & 0xFF00FF),
     "clamp": lambda a, b: (a * b).clamp(-(2**35) + 1, 2**33 - 1) + torch.maximum(a * a, b * b),
     "choice": lambda a, b: torch.where(a * a + 1 > a * a + (b & 3), a * b, -b) + (a * b == 0),
+    "constants": lambda a, b: (a + (2**24 + 1) - 2**24) + (a + torch.tensor(2**24 + 1) > 2**24),
     "int32": lambda a, b: (a.int() * 1001 + b.int()).long() + (a.float() * 333.3).long(),
 }
 
@@ -119,16 +120,6 @@ OPERATIONS = {
     "topk": lambda x: (
         torch.zeros_like(x).scatter(3, *x.topk(3)[::-1]) + x.topk(2, 2, False)[0].sum()
     ),
-    "fake quantisation": lambda x: (
-        torch.fake_quantize_per_tensor_affine(x, 0.3, 2, -4, 7)
-        + torch.fake_quantize_per_channel_affine(
-            x, TABLE[5, :4] / 50, torch.arange(4).int(), 1, 0, 9
-        )
-    ),
-    "bilinear": lambda x: F.interpolate(x, (4, 9), mode="bilinear", align_corners=True),
-    "antialias": lambda x: F.interpolate(x, scale_factor=0.7, mode="bicubic", antialias=True),
-    "nearest": lambda x: F.interpolate(x, scale_factor=1.5) + F.interpolate(x, (7, 9), mode="area"),
-    "linear": lambda x: F.interpolate(x[0], 11, mode="linear"),
     "transposed": lambda x: transposed(x, stride=2, padding=1, output_padding=1, groups=2),
     "cropped": lambda x: transposed(x, stride=(3, 1), padding=(3, 0), dilation=(1, 2)),
     "einsum": lambda x: torch.einsum("bchw,wk,c->bkh", x, TABLE, TABLE[0, :4]),

@@ -14,7 +14,7 @@ from ssc_geometry.graph.capture.names import constant_values, entries_among
 from ssc_geometry.graph.capture.pairs import Pairs
 from ssc_geometry.graph.capture.proof import prove_on_run
 from ssc_geometry.graph.capture.recorder import Recorder
-from ssc_geometry.graph.capture.rolling import Rolled
+from ssc_geometry.graph.capture.rolling import OutOfOrder, Rolled
 from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.finishing import finished
 from ssc_geometry.graph.nodes import Boundary, CaptureError, Graph
@@ -73,23 +73,18 @@ def whole_capture(
             nn.Module() if module is None else module, taps, partial(_mark, recorder, taps)
         ):
             scores = recorder.run(scores_of, batch.clone())
-        if silent := [name for name, tap in taps.items() if not tap.size and not recorder.refusal]:
-            raise InputError(f"The module {silent[0]} outputs no tensor during a forward pass.")
-        names = recorder.shadows.names(scores).ravel()
-        recorder.shadows.forget()  # The model may keep its last tensors.
-        reason = recorder.refusal or recorder.opaque_reason(names)
-        if not (tape.passes.are_needed or (pairs.large - pairs.sites and reason)):
+        try:
+            rolled = _rolled(recorder, taps, scores)
             break
-        in_passes, pairs = in_passes or tape.passes.are_needed, Pairs(pairs.sites | pairs.large)
-    if reason:
-        raise CaptureError(reason)
-    tapped_entries = [entry for tap in taps.values() for entry in tap.entries]
-    limits = recorder.context.limits
-    rolled = Rolled(tape, tape.operand(names, names.size), [*tapped_entries, *limits.finite])
+        except CaptureError as error:
+            needs_passes = tape.passes.are_needed or isinstance(error, OutOfOrder)
+            if (in_passes or not needs_passes) and pairs.large <= pairs.sites:
+                raise
+            in_passes, pairs = in_passes or needs_passes, Pairs(pairs.sites | pairs.large)
     described = (Boundary(name, tap.size, tap.constant_energy) for name, tap in taps.items())
     try:
         recorded = Graph(tuple(rolled.nodes), tape.horizon, tuple(described))
-        by_node = limits.by_node(rolled.node_of_entry)
+        by_node = recorder.context.limits.by_node(rolled.node_of_entry)
         graph, numbering = finished(recorded, by_node)
         decisions = {
             (numbering[rolled.node_of_entry[entry]], tape.entries[entry].step): decided
@@ -101,6 +96,17 @@ def whole_capture(
     except (InputError, CheckError) as error:
         raise CaptureError("has values that are too large for exact sums") from error
     return Capture(graph, recorded, by_node)
+
+
+def _rolled(recorder: Recorder, taps: dict[str, _Tap], scores: Tensor) -> Rolled:
+    if silent := [name for name, tap in taps.items() if not tap.size and not recorder.refusal]:
+        raise InputError(f"The module {silent[0]} outputs no tensor during a forward pass.")
+    names, tape = recorder.shadows.names(scores).ravel(), recorder.tape
+    recorder.shadows.forget()  # The model may keep its last tensors.
+    if reason := recorder.refusal or recorder.opaque_reason(names):
+        raise CaptureError(reason)
+    kept = [entry for tap in taps.values() for entry in tap.entries]
+    return Rolled(tape, tape.operand(names, names.size), [*kept, *recorder.context.limits.finite])
 
 
 def _mark(recorder: Recorder, taps: dict[str, _Tap], name: str, output: Tensor) -> Tensor | None:

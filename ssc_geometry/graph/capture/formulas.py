@@ -222,6 +222,7 @@ def _nan_to_num(x: Symbol, nan: Any, highest: Any, lowest: Any) -> Symbol:
 
 def _fake_quantised(x: Symbol, scale: np.ndarray, zero: np.ndarray, low: int, high: int) -> Symbol:
     levels = (x * (np.float32(1) / scale)).apply("round") + zero
+    x.context.limits.demand_whole(levels.names)  # Torch casts it to an integer.
     return (_clamp(levels, low, high) - zero) * scale
 
 

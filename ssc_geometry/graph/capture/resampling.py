@@ -27,6 +27,8 @@ def resampled(name: str, x: Symbol, size: Sequence[int], *options: Any) -> Symbo
     space = x.shape[-len(size) :]
     index, weight = _windows(name, space, tuple(size), options)
     images = x.names.reshape(-1, math.prod(space))
+    if "nearest" not in name:  # Torch has terms of weight 0, which the table lacks.
+        x.context.limits.demand_finite(images)
     if index.shape[1] == 1 and (weight == 1).all():
         return x.named(images[:, index[:, 0]])
     if len(images) * index.size > LARGEST_TENSOR:

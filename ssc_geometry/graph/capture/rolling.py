@@ -23,6 +23,10 @@ from ssc_geometry.graph.windows import Sliding
 Uses = Sequence[tuple[int, Operand]]  # What one operand of a stream is, at each of its steps.
 
 
+class OutOfOrder(CaptureError):
+    """Two streams each read the other at some step."""
+
+
 class Rolled:
     """`nodes`, and for each entry that is needed, the node that it is one step of."""
 
@@ -62,7 +66,7 @@ class Rolled:
         try:
             return list(TopologicalSorter({s: sorted(before[s]) for s in before}).static_order())
         except CycleError:
-            raise CaptureError("runs its layers in another order from step to step") from None
+            raise OutOfOrder("runs its layers in another order from step to step") from None
 
     def _node(self, entries: list[Entry]) -> Node:
         first, steps = entries[0], self._flags(entry.step for entry in entries)

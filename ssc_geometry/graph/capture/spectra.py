@@ -47,6 +47,8 @@ class Spectra:
         ones = torch.view_as_complex(ones.view(-1, length, 2)) if x.is_complex() else ones
         matrix = func(ones, [1], *options)
         rows = lines.reshape(-1, len(ones))
+        if name != "_fft_c2r":  # Where infinity would spread depends on torch's algorithm.
+            context.limits.demand_finite(rows)
         result = self._convolved(context, rows, matrix.numpy()) if name == "_fft_c2r" else None
         if result is None:
             parts = torch.view_as_real(matrix) if matrix.is_complex() else matrix

@@ -87,8 +87,10 @@ class Tape:
         readings = (self._reading((line, n), x) for n, x in enumerate(operands) if x.pieces)
         step = self.passes.step_for(step, readings, operation in COMPARISONS)
         entries = [self.entries[piece.entry] for operand in operands for piece in operand.pieces]
-        earlier = entries[0].layer if entries and self.passes.allowed else 0
-        layer = next((entry.layer for entry in entries if entry.step == step), earlier)
+        layers = [entry.layer for entry in entries if entry.step == step]
+        layer = next(iter(layers), 0)
+        if self.passes.allowed:  # Layers no longer run side by side, so their order tells nothing.
+            layer = max(layers or [entry.layer for entry in entries], default=0)
         role = line, size, None if operation == "sum" else layer
         self._repeats[role, step] += 1
         stream = self._streams.setdefault((role, self._repeats[role, step]), len(self._streams))

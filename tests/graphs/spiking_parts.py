@@ -5,6 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from benchmarks import kinds
+
 
 class Fire(torch.autograd.Function):
     @staticmethod
@@ -250,5 +252,36 @@ def random_spiking_network(seed):
     if rng.random() < 0.4:
         branch = nn.Sequential(linear(rng, width, width), ResetToZero((width,)))
         layers.append(Apply(lambda x, layer: x + layer(x), branch))
+    layers += [nn.Linear(width, CLASSES), Apply(READOUTS[seed % len(READOUTS)])]
+    return nn.Sequential(*layers).eval()
+
+
+ACROSS_TIME = (
+    kinds.Attention,
+    kinds.LongFilter,
+    lambda width: kinds.BothWays(width, width),
+    lambda width: Apply(lambda x, layer: layer(x.flip(1)), Adaptive((width,), True)),
+    lambda width: Apply(
+        lambda x, gate: x * (1 + gate(x.mean(1, True)).relu()), nn.Linear(width, width)
+    ),
+    lambda width: Apply(lambda x: x.flip(1).cumsum(1).flip(1) / 4),
+    lambda width: Apply(lambda x: (x @ x.mT / 4).softmax(2) @ x * 3),
+)
+ON_CHIPS = (kinds.FixedPoint, kinds.MaskedReset, kinds.Logged, kinds.Resonating)
+
+
+def random_network_in_passes(seed):
+    """Two layers that look across time, each before any synapses and any neurons."""
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    width = int(rng.choice([12, 16, 32]))
+    layers = [linear(rng, FEATURES, width), ResetToZero((width,))]
+    for turn in (seed, int(rng.integers(100))):
+        neurons = NEURONS[rng.integers(len(NEURONS))]((width,), rng.random() < 0.4)
+        layers += [
+            ACROSS_TIME[turn % len(ACROSS_TIME)](width),
+            SYNAPSES[rng.integers(len(SYNAPSES))](rng, width, width),
+            neurons if rng.random() < 0.6 else ON_CHIPS[rng.integers(len(ON_CHIPS))](),
+        ]
     layers += [nn.Linear(width, CLASSES), Apply(READOUTS[seed % len(READOUTS)])]
     return nn.Sequential(*layers).eval()

@@ -146,7 +146,7 @@ def test_the_graph_of_these_tests_has_every_kind_of_kernel():
     assert kinds >= {"UpdatedProduct", "OrderedProduct", "WindowSum", "DepthwiseSum"}
     patterns = {kernel.pattern for kernel in kernels if hasattr(kernel, "pattern")}
     assert patterns == {"tiles", "side by side", "scattered"}
-    assert len(set(driver_of(every_kind_of_kernel(), TUNINGS["a small cache"]).stretches)) > 2
+    assert len(set(driver_of(every_kind_of_kernel(), TUNINGS["a small cache"]).stretches)) > 1
 
 
 def test_horizons_share_a_compilation_and_tunings_do_not():

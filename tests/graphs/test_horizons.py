@@ -131,7 +131,7 @@ def test_a_graph_that_is_too_large_is_never_compiled(tmp_path, monkeypatch):
             total = total + v
         return total
 
-    monkeypatch.setattr(start_cost, "MOST_KERNELS", 10)
+    monkeypatch.setattr(start_cost, "MOST_KERNELS", 3)
     monkeypatch.setattr("ssc_geometry.subjects.exact_form.is_quicker_dense", lambda *_: False)
     assert (
         "too long to compile"

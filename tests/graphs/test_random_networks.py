@@ -3,7 +3,14 @@
 import pytest
 import torch
 from graph_checks import graph_of, hold_to_the_card, hold_to_the_model, sparse_counts
-from spiking_parts import FEATURES, NEURONS, Neurons, random_spiking_network, strong
+from spiking_parts import (
+    FEATURES,
+    NEURONS,
+    Neurons,
+    random_network_in_passes,
+    random_spiking_network,
+    strong,
+)
 from torch import nn
 
 from ssc_geometry.graph.nodes import FloatSum, IntegerSum
@@ -22,6 +29,16 @@ def test_a_random_network(seed):
     boundaries = [spiking[0], str(len(model) - 2)] if seed % 2 else []
     graph = hold_to_the_model(Adapter(model), 24 + seed % 5, FEATURES, boundaries, seed)
     if seed in ON_A_CARD:
+        hold_to_the_card(graph)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(14))
+def test_a_random_network_that_looks_across_time(seed):
+    graph = hold_to_the_model(
+        Adapter(random_network_in_passes(seed)), 17 + seed, FEATURES, ["1"], seed
+    )
+    if seed % 4 == 0:
         hold_to_the_card(graph)
 
 

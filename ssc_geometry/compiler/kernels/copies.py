@@ -1,5 +1,7 @@
 """The kernels that compute nothing: the input's edits, and gathers."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from ssc_geometry.compiler.code import F32, I32, Value
@@ -47,15 +49,18 @@ class Copies(Kernel):
     def __init__(self, layout: Layout, group: Group, node: Gather) -> None:
         super().__init__(layout, group)
         steps, jobs = [np.empty(0, int)], [np.empty((0, _JOB_FIELDS), int)]
+        ways = set()
         for part in node.parts:
             place = layout.places[part.source]
             tiles = layout.tiles(layout.graph.nodes[part.source].size)
             steps.append(np.flatnonzero(part.steps))
             read_at = steps[-1] - part.lag
             way, targets = _targets(part, tiles, node.size, layout.lanes)
+            ways.add(way)
             fields = [place.mask[read_at], place.work[read_at], place.clean[read_at]]
             fields += [pieces(tiles, WORD_BITS), layout.varying.add(targets), way]
             jobs.append(np.stack(np.broadcast_arrays(*fields), axis=1))
+        self.ways = tuple(sorted(ways))
         at_step = np.concatenate(steps)
         in_order = np.concatenate(jobs)[np.argsort(at_step, kind="stable")].astype(np.int32)
         starts = np.cumsum(np.bincount(at_step + 1, minlength=layout.graph.steps + 1))
@@ -73,44 +78,41 @@ class Copies(Kernel):
             changed, targets = Mask(step["masks"].at(mask), words), step["varying"].at(listing)
             # Its size may be left at one tile, since padding is copied nowhere.
             source = Tiles(changed, step["work"].at(work), step["clean"].at(clean), lanes, lanes)
-            pulled, pushed = code.either((way & _PULLED).differs(0))
-            with pulled:
-                _pull(source, result, targets, (way & _BY_TILE).differs(0))
-            with pushed:
-                _push(source, result, targets, way)
+            for own in self.ways:
+                with code.when(way.equals(own)) if len(self.ways) > 1 else nullcontext():
+                    (_pull if own & _PULLED else _push)(source, result, targets, own)
 
 
-def _push(source: Tiles, result: Tiles, targets: Value, way: Value) -> None:
+def _push(source: Tiles, result: Tiles, targets: Value, way: int) -> None:
     """`targets` has a list for each tile or element of the source."""
     code, lanes = targets.code, result.lanes
     with source.mask.each() as tile:
-        tiles, elements = code.either(way.equals(_BY_TILE))
-        with tiles, listed(targets, tile) as target:
-            _copy_tile(source, result, tile, target)
-        with elements, code.set_bits(source.differing(tile, source.working(tile))) as lane:
-            origin = tile * lanes + lane
-            spread, single = code.either(way.equals(_SPREAD))
-            with spread, listed(targets, origin) as target:
-                result.work.store(
-                    code.value(source.work.load(F32, origin), F32.times(lanes)), target
-                )
+        if way == _BY_TILE:
+            with listed(targets, tile) as target:
+                _copy_tile(source, result, tile, target)
+            return
+        changes = code.set_bits(source.differing(tile, source.working(tile)))
+        with changes as lane, listed(targets, origin := tile * lanes + lane) as target:
+            if way == _SPREAD:
+                value = code.value(source.work.load(F32, origin), F32.times(lanes))
+                result.work.store(value, target)
                 result.mask.mark(target)
-            with single, listed(targets, origin) as target:
+            else:
                 _copy_element(source, result, origin, target)
 
 
-def _pull(source: Tiles, result: Tiles, pairs: Value, by_tile: Value) -> None:
+def _pull(source: Tiles, result: Tiles, pairs: Value, way: int) -> None:
     """`pairs` has their number, and then each origin with its target."""
     code = pairs.code
     with code.count(0, pairs.number(0)) as pair:
         origin, target = pairs.number(pair * 2 + 1), pairs.number(pair * 2 + 2)
-        with code.when(source.mask.has(by_tile.where(origin, origin // result.lanes))):
-            tiles, elements = code.either(by_tile)
-            with tiles:
+        if way & _BY_TILE:
+            with code.when(source.mask.has(origin)):
                 _copy_tile(source, result, origin, target)
-            new, old = source.work, source.clean
-            with elements, code.when(new.load(I32, origin).differs(old.load(I32, origin))):
-                _copy_element(source, result, origin, target)
+            return
+        differs = source.work.load(I32, origin).differs(source.clean.load(I32, origin))
+        with code.when(source.mask.has(origin // result.lanes) & differs):
+            _copy_element(source, result, origin, target)
 
 
 def _copy_tile(source: Tiles, result: Tiles, origin: Value, target: Value) -> None:

@@ -43,6 +43,6 @@ class ExitWatch(TorchFunctionMode):
 def _is_for_shallow_copy() -> bool:
     """`copy.copy` takes a tensor's storage only to make another view of it, as Rockpool does."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("torch."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("torch.", __package__)):
         frame = frame.f_back
     return frame.f_code is copy.copy.__code__

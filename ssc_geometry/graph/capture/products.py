@@ -9,6 +9,8 @@ from ssc_geometry.graph.capture.tape import Tape
 def product_of_activations(tape: Tape, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Names [group, row, k] and [group, k, column], to [group, row, column]."""
     steps = np.maximum(tape.steps_of(left).max(2)[..., None], tape.steps_of(right).max(1)[:, None])
+    if tape.passes.allowed and tape.is_sequence(tape.steps_of(right[0, :, 0])):
+        return _in_one_step(tape, int(steps.max()), left, right)  # It sums over time.
     result = np.empty(steps.shape, np.int64)
     for cut in tape.by_step(steps):
         along = [slice(None)] * 3 if cut[0] is ... else [*cut, slice(None), slice(None)]

@@ -92,8 +92,7 @@ class Tape:
         if self.passes.allowed:  # Layers no longer run side by side, so their order tells nothing.
             layer = max(layers or [entry.layer for entry in entries], default=0)
         role = line, size, None if operation == "sum" else layer
-        self._repeats[role, step] += 1
-        stream = self._streams.setdefault((role, self._repeats[role, step]), len(self._streams))
+        stream = self._stream_for(role, step, [x.stream for x in entries if x.step == step])
         if len(self._streams) > MOST_STREAMS:
             raise CaptureError(
                 f"does not repeat itself from step to step within {MOST_STREAMS:,} operations"
@@ -106,6 +105,15 @@ class Tape:
         layer = stream if operation == "sum" or is_product else layer
         self.entries.append(Entry(stream, step, size, operation, operands, details, layer))
         return names_of_entry(number, size)
+
+    def _stream_for(self, role: Hashable, step: int, sources: list[int]) -> int:
+        """The role's first that is free at this step. In passes it also comes after its `sources`,
+        so that no two streams can ever wait for each other."""
+        while True:
+            self._repeats[role, step] += 1
+            stream = self._streams.setdefault((role, self._repeats[role, step]), len(self._streams))
+            if not self.passes.allowed or stream > max(sources, default=-1):
+                return stream
 
     def _reading(self, line: Hashable, operand: Operand) -> Reading:
         """Slices of one entry are told apart only if they are so thin that they may be steps."""

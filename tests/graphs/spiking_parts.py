@@ -259,7 +259,7 @@ def random_spiking_network(seed):
 ACROSS_TIME = (
     kinds.Attention,
     kinds.LongFilter,
-    lambda width: kinds.BothWays(width, width),
+    lambda width: nn.Sequential(Apply(lambda x: 5 * x), kinds.BothWays(width, width)),
     lambda width: Apply(lambda x, layer: layer(x.flip(1)), Adaptive((width,), True)),
     lambda width: Apply(
         lambda x, gate: x * (1 + gate(x.mean(1, True)).relu()), nn.Linear(width, width)

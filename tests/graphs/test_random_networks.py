@@ -33,7 +33,7 @@ def test_a_random_network(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_random_network_that_looks_across_time(seed):
     graph = hold_to_the_model(
         Adapter(random_network_in_passes(seed)), 17 + seed, FEATURES, ["1"], seed

@@ -56,7 +56,7 @@ def _windows(
 def _along(
     name: str, axis: int, length: int, size: tuple[int, ...], options: tuple[Any, ...]
 ) -> np.ndarray:
-    """[output, input], while every other axis keeps a length of 2. With 1, torch's antialias errs."""
+    """[output, input]. Every other axis keeps a length of 2: with 1, torch's antialias errs."""
 
     def only(values: Sequence[Any], other: Any) -> list[Any]:
         return [value if a == axis else other for a, value in enumerate(values)]

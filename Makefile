@@ -23,7 +23,7 @@ offline := $(if $(filter-out 0,$(OFFLINE)),--offline)
 
 LIGHT := paper verify manifests archive report export data
 HEAVY := demo audit census explain check benchmark search attack jitter controls replay cpu-replay replicas train bench
-HEAVY += remedies
+HEAVY += remedies budgets noise
 TESTS := test test-slow test-gpu lint
 .PHONY: help setup image-cpu image-cuda $(LIGHT) $(HEAVY) $(TESTS)
 
@@ -90,6 +90,12 @@ search: ## Rank moves by surrogate gradients
 
 attack: ## Bracket the fewest moves that break each source
 	@$(CLI) attack $(study) $(model) $(panel) $(out) $(machine) $(ARGS)
+
+budgets: ## Attack each source within the budgets of ARGS="--budgets total:500"
+	@$(CLI) budgets $(study) $(model) $(panel) $(out) $(machine) $(ARGS)
+
+noise: ## Accuracy under the noise of ARGS="--noise drop:0.1"
+	@$(CLI) noise $(study) $(model) $(panel) $(out) $(machine) $(ARGS)
 
 jitter: ## Accuracy under noise on the events' times
 	@$(CLI) jitter $(study) $(model) $(panel) $(out) $(machine) $(ARGS)

@@ -50,6 +50,8 @@ def test_the_tutorial(tmp_path, capsys):
     assert accuracy[40] < accuracy[0] == pytest.approx(summary["clean_accuracy"])
     assert (tmp_path / "tones/report.html").exists()
     written = ["map.png", f"pictures/why_{worst}.png"]
+    assert names["swept"].table("budgets")["broken"].any()
+    written += ["camera/report/budgets.tex", "camera/report/noise_accuracy.tex"]
     written += ["widths/compare.html", "widths/compare/models_brief.tex"]
     assert all((tmp_path / name).stat().st_size for name in written)
 

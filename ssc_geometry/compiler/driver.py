@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import groupby
 
 from ssc_geometry.compiler.code import F32, F64, FLAG, I32, I64, Code, Value, Variable
@@ -89,7 +90,7 @@ class Driver(Description):
         last_step = code.variable(given["edits"].number((end - 1) * EDIT_FIELDS))
         for stretch, positions in groupby(range(len(self.kernels)), self.stretches.__getitem__):
             time = code.variable(first_step)
-            with code.repeat_while(lambda time=time: time.value <= last_step.value):
+            with code.repeat_while(partial(_is_at_most, time, last_step)):
                 row = given["schedule"].at(time.value * (self.columns * I32.nbytes))
                 step = Step(code, self.lanes, time.value, row, next_edit, end, traces, overflow)
                 self._run_kernels(step, positions, last_step, timed)
@@ -128,6 +129,10 @@ def _run_if_reached(step: Step, kernel: Kernel, last_step: Variable) -> None:
     with left_alone:
         for output in kernel.outputs:
             step.open(output).mask.clear()
+
+
+def _is_at_most(one: Variable, other: Variable) -> Value:
+    return one.value <= other.value
 
 
 def _run(step: Step, kernel: Kernel, last_step: Variable) -> None:

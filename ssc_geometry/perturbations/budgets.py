@@ -45,9 +45,6 @@ class Budget(ABC):
         """[F]: an input is allowed if these add up to no more than the limit."""
         return self.usage(before, after)
 
-    def allows(self, before: np.ndarray, after: np.ndarray) -> bool:
-        return bool(self.charges(before, after).sum() <= self.limit)
-
 
 class Retiming(Budget):
     """Events keep their feature, and none is lost. Whole cells never meet."""

@@ -69,7 +69,7 @@ def _operations(adapter: Adapter, counts: np.ndarray) -> dict[str, Any]:
         if trace.is_whole:
             packages = {package_of(k) for h in adapter.holders.values() for k in type(h).__mro__}
             modules = [sys.modules.get(name) for name in sorted(packages | {"torch"})]
-            versions = [module.__version__ for module in modules if hasattr(module, "__version__")]
+            versions = filter(None, (getattr(module, "__version__", None) for module in modules))
             where = [__version__, *map(str, versions), platform.machine(), trace.input.device.type]
             name = f"its operations on {len(counts)} steps ({', '.join(where)})"
             return {name: list(_from_scores_to_input(trace))}

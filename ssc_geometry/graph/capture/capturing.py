@@ -66,7 +66,7 @@ def whole_capture(
     counts = batch.flatten(2).cpu().numpy().copy()
     in_passes, pairs = False, Pairs()
     while True:  # A run that fails may show that the model needs passes, or pairs.
-        tape = Tape(*counts.shape[1:], in_passes)
+        tape = Tape(counts.shape[1], counts.shape[2], in_passes)
         recorder = Recorder(tape, pairs, advance)
         taps = {name: _Tap(position) for position, name in enumerate(boundaries)}
         with tapped(

@@ -83,7 +83,7 @@ def _as_plain_convolution(
     """A transposed one slides the mirrored kernel over an input with zeros between its elements."""
     space = [(length - 1) * gap + 1 for length, gap in zip(x.shape[2:], window.stride, strict=True)]
     names = np.full((*x.shape[:2], *space), ZERO)
-    names[(..., *(slice(None, None, gap) for gap in window.stride))] = x.names
+    names[tuple(slice(None, None, gap) for gap in (1, 1, *window.stride))] = x.names
     padding, more = [], np.broadcast_to(added, len(space)).tolist()
     for axis, (extent, (pad, _)) in enumerate(zip(window.extents, window.padding, strict=True)):
         before, after = extent - 1 - pad, extent - 1 - pad + more[axis]

@@ -66,7 +66,8 @@ def _along(
     lines = lines.expand(length, 1, *only([length] * len(size), 2)).contiguous()
     operation: Callable[..., Tensor] = getattr(torch.ops.aten, name).default
     result = operation(lines, only(size, 2), *options[:before], *only(options[before:], None))
-    return result[:, 0, *only([slice(None)] * len(size), 0)].T.double().numpy()
+    one_line: list[Any] = [slice(None), 0, *only([slice(None)] * len(size), 0)]
+    return result[tuple(one_line)].T.double().numpy()
 
 
 RESIZING: dict[str, Callable[..., Symbol]] = {name: partial(resampled, name) for name in _RESIZING}

@@ -87,9 +87,9 @@ class Rolled:
             case ["pool", operation]:
                 return Reduce(first.size, steps, *self._windows(uses[0], first.details), operation)
             case ["product", *sizes]:
-                groups, rows, terms, columns = map(int, sizes)
-                left, left_index = self._matrices(uses[0], (groups, rows, terms))
-                right, right_index = self._matrices(uses[1], (groups, terms, columns))
+                groups, rows, inner, columns = map(int, sizes)
+                left, left_index = self._matrices(uses[0], (groups, rows, inner))
+                right, right_index = self._matrices(uses[1], (groups, inner, columns))
                 return Product(first.size, steps, left, right, left_index, right_index)
         arguments = tuple(self._argument(use) for use in uses)
         boundary = None if first.details is None else first.details.position

@@ -56,7 +56,7 @@ class Spectra:
             sums = context.sums.linear(rows[:, None], weight[None], np.zeros_like(weight[:1]))
             result = sums.reshape(len(rows), *parts.shape[1:])
         if name == "_fft_r2c":
-            row, frequency = np.indices(result.shape[:2])
+            row, frequency = map(np.asarray, np.indices(result.shape[:2]))
             self._remember(rows, result, row, frequency, np.full(row.shape, matrix[0, 0].item()))
         return np.moveaxis(result.reshape(*leading, *result.shape[1:]), x.ndim - 1, axis)
 
@@ -107,7 +107,7 @@ def _filtered(
     lags = np.arange(end - 1, first - length, -1)
     weights = kernel[:, lags % kernel.shape[1]].astype(np.float32)
     # Lags that look ahead are dropped if they have no weight, as in a causal kernel.
-    unused = min(int(np.argmax(weights.any(0)[::-1])), end - first - 1)
+    unused = min(int(np.argmax(np.flip(weights.any(0)))), end - first - 1)
     taps, padding = len(lags) - unused, (end - first - 1, end - first - 1 - unused)
     window = Window((taps,), (1,), (1,), (padding,))
     weight, bias = weights[:, :taps, None], np.zeros((len(signals), 1), np.float32)

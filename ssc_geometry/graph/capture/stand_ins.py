@@ -33,7 +33,7 @@ class StandIn:
         watch.made.append(weakref.ref(self))
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return self._kind  # So that `isinstance` takes the way that it would without a capture.
 
     def revealed(self) -> Any:

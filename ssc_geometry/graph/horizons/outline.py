@@ -112,7 +112,7 @@ class _Listing:
             return tuple(self._form(member, numbers) for member in value)
         if _is_whole(value):
             numbers.append(int(value))
-            return type(value)
+            return type(value).__name__
         return repr(value)
 
     def _literal(self, value: Any) -> Hashable:

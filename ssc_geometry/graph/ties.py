@@ -211,7 +211,7 @@ def _unit_of_values(values: np.ndarray) -> Fraction | None:
     if not len(sizes):
         return Fraction(0)
     least, units = float(sizes.min()), 1
-    if sizes.max() > least * _MOST_UNITS:
+    if sizes.max() / _MOST_UNITS > least:
         return None
     for size in map(float, np.unique(sizes)):
         ratio = Fraction(size / least).limit_denominator(_MOST_UNITS)

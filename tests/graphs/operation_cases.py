@@ -140,6 +140,8 @@ CLOSE = {
         *(lambda a, b, n=n: n**a for n in (2, 0.9, 10)),
         lambda a, b: a ** torch.tensor(2.0),
     ],
+    "log_sigmoid_forward": [lambda a, b: F.logsigmoid(a)],
+    "logaddexp": [torch.logaddexp, lambda a, b: a.logaddexp(a.flip(-1).abs() + 1)],
     "softplus": [lambda a, b: F.softplus(a), lambda a, b: F.softplus(a, -2, inf)],
     "elu": [lambda a, b: F.elu(a, 0.3), lambda a, b: F.selu(a), lambda a, b: aten.elu(a, 2, 3, 4)],
 }
@@ -276,6 +278,8 @@ SUMMING = {
         lambda a, b: F.group_norm(frames(a), 1),
     ],
     "_softmax": [*reductions(torch.softmax), lambda a, b: (a > 0).softmax(1, torch.float32)],
+    "_safe_softmax": [lambda a, b: aten._safe_softmax(a, 1)],
+    "logcumsumexp": reductions(torch.logcumsumexp),
     "_log_softmax": reductions(torch.log_softmax),
     "logsumexp": over_axes(torch.logsumexp),
     "sum": [

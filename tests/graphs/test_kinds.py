@@ -90,6 +90,36 @@ def test_whole_numbers_are_torchs(name):
     assert np.array_equal(Definition(graph).scores(inputs), network(torch.tensor(inputs)))
 
 
+SHORT = {
+    "sums": lambda a, b: (a + b, a - 100, 7 - a, -a, a.abs(), a.cumsum(1, dtype=a.dtype)),
+    "products": lambda a, b: (a * 100, a.clone().add_(b.int() * 3), (a.int() * 99).to(a.dtype)),
+    "division": lambda a, b: (a // 3, a % 7, a.fmod(5), a // (b | 1), a / 1000),
+    "bits": lambda a, b: (a >> 2, a << 5, ~a, a & 0x35, a ^ 0x11),
+    "choices": lambda a, b: (a.clamp(3, 90), torch.where(a > b, a, b.flip(1)), a.max(1, True)[0]),
+    "types": lambda a, b: (a.to(torch.int8), a.byte() + b.char(), (a.float() / 2).to(a.dtype)),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16])
+@pytest.mark.parametrize("name", SHORT)
+def test_short_numbers_wrap_around_as_torchs_do(name, dtype):
+    def network(x):
+        return torch.cat([y.float() for y in SHORT[name](*x[:, 0].int().to(dtype).chunk(2, 1))], 1)
+
+    rng = np.random.default_rng(0)
+    edges = rng.choice([0, 1, 127, 128, 255, 2**15 - 1, 2**15, 2**16 - 1], (30, 1, 32))
+    inputs = np.concatenate([rng.integers(2**16, size=edges.shape), edges]).astype(np.float32)
+    graph = capture(network, torch.tensor(inputs[:1]))
+    assert np.array_equal(Definition(graph).scores(inputs), network(torch.tensor(inputs)))
+
+
+def test_a_real_number_that_a_short_type_cannot_hold_stops_the_run():
+    graph = capture(lambda x: x[:, 0].to(torch.int8).float(), torch.ones(1, 1, 2))
+    assert Definition(graph).scores(np.array([[[127, 0]]])).tolist() == [[127, 0]]
+    with pytest.raises(CheckError, match="general"):
+        Definition(graph).scores(np.array([[[128, 0]]]))
+
+
 def test_where_int32_would_wrap_around_the_run_stops():
     graph = capture(lambda x: (x[:, 0].int() * 2**26 >> 20).float(), torch.ones(1, 1, 2))
     assert Definition(graph).scores(np.array([[[31, 0]]])).tolist() == [[31 * 64, 0]]

@@ -71,6 +71,8 @@ FUNCTIONS = [
     lambda x: x.tril(1) + 2 * x.triu(3) + (x @ x.mT).tril() @ x,
     lambda x: (x > 0.5).float().argmax(1) + x.argmin(-1, True) + x.argmax(),
     F.glu,
+    lambda x: F.scaled_dot_product_attention(*[x.view(1, 1, 6, 24) / 4] * 3, is_causal=True),
+    nn.TransformerEncoderLayer(24, 4, 16, batch_first=True).eval(),
 ]
 
 

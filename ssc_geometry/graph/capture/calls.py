@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssc_geometry.graph.capture.dtypes import WHOLE_TYPES
+from ssc_geometry.graph.capture.dtypes import INDEX_TYPES
 from ssc_geometry.graph.capture.shadows import Shadows
 
 # Their results depend on a tensor's shape at most.
@@ -49,7 +49,7 @@ class Call:
         if self.name == "index":
             indices = tensors_among([self.arguments["indices"]])
             return any(
-                index.dtype not in WHOLE_TYPES and shadows.varies(index) for index in indices
+                index.dtype not in INDEX_TYPES and shadows.varies(index) for index in indices
             )
         return torch.Tag.dynamic_output_shape in self.func.tags
 

@@ -10,7 +10,9 @@ from ssc_geometry.graph.capture.names import constant_values
 from ssc_geometry.graph.capture.symbols import Context, NoExactForm, Symbol
 from ssc_geometry.graph.grids import WHOLE_LIMIT
 
-WHOLE_TYPES = (torch.int32, torch.int64)
+INDEX_TYPES = (torch.int32, torch.int64)
+SHORT_TYPES = (torch.int8, torch.uint8, torch.int16)
+WHOLE_TYPES = (*INDEX_TYPES, *SHORT_TYPES)
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "mv", "convolution", "_convolution"}
 _COMPARING = {"gt", "ge", "lt", "le", "eq", "ne"}
 # A whole number that they only compare with may be rounded: it stays beyond all that the graph has.
@@ -38,6 +40,9 @@ def converted(context: Context, tensor: Tensor, wanted: torch.dtype) -> Symbol:
     if not (tensor.abs() < _LARGEST_SEEN).all():
         raise NoExactForm(_TOO_LARGE)
     whole = symbol.apply("trunc")
+    if wanted in SHORT_TYPES:  # torch leaves open what becomes of a real number that does not fit.
+        ends = torch.iinfo(wanted)
+        whole = ((whole < ends.min) + (whole > ends.max)).where(WHOLE_LIMIT, whole)
     context.limits.demand_whole(whole.names)
     return whole + 0  # A whole number has no −0.
 
@@ -70,7 +75,7 @@ def check_whole_numbers(context: Context, tensors: list[Tensor], result: Tensor)
     for tensor in tensors:
         if tensor.dtype in WHOLE_TYPES and has_large_constant(context, tensor):
             raise NoExactForm(_TOO_LARGE)
-    if ((result >= _LARGEST_SEEN) | (result <= -_LARGEST_SEEN)).any():
+    if (result.double().abs() >= _LARGEST_SEEN).any():
         raise NoExactForm(_TOO_LARGE)
 
 

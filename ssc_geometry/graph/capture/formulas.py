@@ -169,6 +169,11 @@ def _softplus(x: Symbol, beta: float, threshold: float) -> Symbol:
     return (steep > threshold).where(x, _log1p(steep.apply("exp")) / beta)
 
 
+def _logaddexp(x: Symbol, other: Symbol) -> Symbol:
+    gap = x.equals(other).where(0, (x - other).apply("abs"))  # ∞ − ∞ would be NaN.
+    return x.at_least(other) + _log1p((-gap).apply("exp"))
+
+
 def _erf(x: Symbol) -> Symbol:
     small = _clamp(x, -0.5, 0.5)
     return (x.apply("abs") < 0.5).where(_series(small * small, _SMALL_ERF) * small, _rough_erf(x))
@@ -303,6 +308,8 @@ ELEMENTWISE: dict[str, Callable[..., Symbol]] = {
     "sigmoid": _sigmoid,
     "silu": lambda x: x / (1 + (-x).apply("exp")),
     "softplus": _softplus,
+    "log_sigmoid_forward": lambda x: x.at_most(0) - _log1p((-x.apply("abs")).apply("exp")),
+    "logaddexp": _logaddexp,
     "elu": _elu,
     "gelu": _gelu,
     "erf": _erf,

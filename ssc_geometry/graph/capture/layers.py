@@ -134,6 +134,11 @@ def _softmax(x: Symbol, axis: int, _half_to_float: Any = None) -> Symbol:
     return powers / powers.reduce("add", axis)
 
 
+def _safe_softmax(x: Symbol, axis: int) -> Symbol:
+    """That of torch's attention: a row that is masked throughout gives zeros."""
+    return x.reduce("max", axis).equals(-math.inf).where(0, _softmax(x, axis))
+
+
 def _log_softmax(x: Symbol, axis: int, _half_to_float: bool) -> Symbol:
     shifted = x - x.reduce("max", axis)
     return shifted - shifted.apply("exp").reduce("add", axis).apply("log")
@@ -160,12 +165,12 @@ def _norm(x: Symbol, order: float, axes: Any, *_: Any) -> Symbol:
     return (x * x).reduce("add", axes).apply("sqrt")
 
 
-def _running(operation: str, x: Symbol, axis: int, *_: Any) -> Symbol:
+def _running(formula: str, neutral: float, x: Symbol, axis: int, *_: Any) -> Symbol:
     terms = [x.named(names) for names in np.moveaxis(x.names, axis, 0)]
-    running: Any = {"add": 0, "mul": 1, "max": -math.inf}[operation]
+    running: Any = neutral
     results = []
     for term in terms:
-        running = x.apply(operation, term, running)
+        running = ELEMENTWISE[formula](term, running)
         results.append(running.names)
     return x.named(np.stack(results, axis))
 
@@ -210,6 +215,7 @@ LAYERS: dict[str, Callable[..., Symbol]] = {
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "_softmax": _softmax,
+    "_safe_softmax": _safe_softmax,
     "_log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
     "sum": _reduction("add"),
@@ -224,7 +230,8 @@ LAYERS: dict[str, Callable[..., Symbol]] = {
     "var": _variance,
     "std": lambda *arguments: _variance(*arguments).apply("sqrt"),
     "linalg_vector_norm": _norm,
-    "cumsum": partial(_running, "add"),
-    "cumprod": partial(_running, "mul"),
-    "cummax": partial(_running, "max"),
+    "cumsum": partial(_running, "add", 0),
+    "cumprod": partial(_running, "mul", 1),
+    "cummax": partial(_running, "maximum", -math.inf),
+    "logcumsumexp": partial(_running, "logaddexp", -math.inf),
 }

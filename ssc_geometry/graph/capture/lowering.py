@@ -11,6 +11,7 @@ from ssc_geometry.graph.capture.calls import Call, tensors_among
 from ssc_geometry.graph.capture.complex_numbers import complex_names
 from ssc_geometry.graph.capture.dtypes import (
     PRODUCTS,
+    SHORT_TYPES,
     WHOLE_TYPES,
     check_operands,
     check_type,
@@ -22,11 +23,13 @@ from ssc_geometry.graph.capture.formulas import ELEMENTWISE, ON_WHOLE_NUMBERS
 from ssc_geometry.graph.capture.layers import LAYERS
 from ssc_geometry.graph.capture.moves import ADDING_AT, MOVING, added_at, moved
 from ssc_geometry.graph.capture.names import PAIR
+from ssc_geometry.graph.capture.short import check_short_operands, wrapped
 from ssc_geometry.graph.capture.spectra import TRANSFORMS, Spectra
 from ssc_geometry.graph.capture.symbols import Context, NoExactForm, Symbol
 from ssc_geometry.graph.capture.wide import BITWISE, Pair, wide_names
 
 _COPYING = {"clone": "self", "_to_copy": "self", "copy": "src"}
+_CHOOSING = {"where", "clamp", "clamp_min", "clamp_max", "maximum", "minimum", "relu", "sign"}
 _CONVERTING_FIRST = {"sum", "cumsum", "cumprod"}  # To the type of their result.
 _LEAVING_TRUTH = {"add", "sum", "cumsum", "masked_fill"}  # Their formulas may give more than 1.
 _SIGNING_ZERO = {"mul", "neg", "div", "floor_divide", "pow", "cumprod", "dot", "mv", "mm", "bmm"}
@@ -39,8 +42,10 @@ def result_names(
     result = results[0]
     if any(tensor.is_complex() for tensor in (*call.tensors, result)):
         return [_of_complex_numbers(context, spectra, call, result)]
+    if (call.name in ELEMENTWISE or call.name in BITWISE) and not result.is_floating_point():
+        check_short_operands(context, list(_given(call).values()))
     if _is_wide(context, call, result):
-        return [_of_wide_numbers(context, call, result)]
+        return [_in_its_type(context, call, result, _of_wide_numbers(context, call, result))]
     if call.name in ("max", "min", "topk") and len(results) == 2 and call.arguments["self"].ndim:
         check_type(result.dtype)
         given = _as_symbols(context, list(_given(call).values()))
@@ -49,7 +54,17 @@ def result_names(
         else:
             both = lookups.extreme_and_position(call.name, *given)
         return [x.names.reshape(result.shape) for x in both]
-    return [_of_real_numbers(context, call, result)]
+    return [_in_its_type(context, call, result, _of_real_numbers(context, call, result))]
+
+
+def _in_its_type(context: Context, call: Call, result: Tensor, names: np.ndarray) -> np.ndarray:
+    if result.dtype not in SHORT_TYPES:
+        return names
+    if call.name in MOVING or call.name in _COPYING or call.name in _CHOOSING:
+        operands = tensors_among(_given(call).values())
+        if all(x.dtype in (result.dtype, torch.bool, torch.float32) for x in operands):
+            return names
+    return wrapped(Symbol(context, names), result.dtype).names
 
 
 def _given(call: Call) -> dict[str, Any]:

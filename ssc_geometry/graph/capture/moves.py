@@ -10,7 +10,12 @@ from torch import Tensor
 from ssc_geometry.graph.capture import lookups
 from ssc_geometry.graph.capture.calls import Call, tensors_among
 from ssc_geometry.graph.capture.complex_numbers import parts_of
-from ssc_geometry.graph.capture.dtypes import WHOLE_TYPES, check_whole_numbers, converted
+from ssc_geometry.graph.capture.dtypes import (
+    INDEX_TYPES,
+    WHOLE_TYPES,
+    check_whole_numbers,
+    converted,
+)
 from ssc_geometry.graph.capture.formulas import scaled
 from ssc_geometry.graph.capture.names import PAIR, ZERO, constant
 from ssc_geometry.graph.capture.shadows import LARGEST_TENSOR
@@ -89,7 +94,7 @@ def _at_computed_positions(context: Context, call: Call, dtype: torch.dtype) -> 
 def _indexed(context: Context, call: Call) -> Symbol:
     indices = call.arguments["indices"]
     axis, *others = [a for a, x in enumerate(indices) if x is not None and context.varies(x)]
-    if others or any(x.dtype not in WHOLE_TYPES for x in tensors_among([indices])):
+    if others or any(x.dtype not in INDEX_TYPES for x in tensors_among([indices])):
         raise NoExactForm("at several positions that depend on its input")
 
     def pick(table: Tensor, index: Tensor) -> Tensor:

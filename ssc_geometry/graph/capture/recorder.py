@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from ssc_geometry.graph.capture import lowering
@@ -34,6 +35,13 @@ from ssc_geometry.models.draws import DispatchMode
 from ssc_geometry.support.progress import Advance
 
 
+@contextmanager
+def _unfused() -> Iterator[None]:
+    """TorchScript and attention then run as plain operations, which have formulas."""
+    with torch.jit.optimized_execution(False), sdpa_kernel(SDPBackend.MATH):
+        yield
+
+
 class Recorder(DispatchMode):
     def __init__(self, tape: Tape, pairs: Pairs, advance: Advance) -> None:
         super().__init__()
@@ -49,7 +57,7 @@ class Recorder(DispatchMode):
         self._outermost = sys._getframe()
         watch = StandInWatch(self._exit, self._varies, self._reveal)
         try:
-            with torch.no_grad(), torch.jit.optimized_execution(False), watch, self:
+            with torch.no_grad(), _unfused(), watch, self:
                 return function(batch)
         except Exception as error:
             if not watch.made:

@@ -23,19 +23,17 @@ def _readings(plan: Plan) -> Iterator[tuple[int, int]]:
 def stretches_of(plan: Plan, tuning: Tuning) -> list[int]:
     """For each kernel, its *stretch*: kernels that go through all steps before the next begin.
 
-    One ends before its weights outgrow the cache, unless something feeds back across that place.
-    They are then fetched from memory once for a neighbor, and not at every step.
+    A large layer begins one, unless something feeds back across it. Its weights are then fetched
+    from memory once for a neighbor, and not at every step.
     """
     position = {number: i for i, group in enumerate(plan.groups) for number in group.nodes}
     feedback = [(reader, position[n]) for n, reader in _readings(plan) if position[n] > reader]
-    begins, weights = [], 0
+    begins = []
     for here, group in enumerate(plan.groups):
         node = plan.graph.nodes[group.nodes[0]]
-        # Of the layer behind the input, a neighbor reads only a few rows.
-        own = node.weight.nbytes if isinstance(node, IntegerSum) and node.source else 0
-        is_full = own and weights + own > tuning.cached_bytes
-        begins.append(is_full and not any(first < here <= last for first, last in feedback))
-        weights = own if begins[-1] else weights + own
+        is_large = isinstance(node, IntegerSum) and node.windows > 1
+        is_large = is_large and node.weight.nbytes > tuning.cached_bytes
+        begins.append(is_large and not any(first < here <= last for first, last in feedback))
     return np.cumsum(begins).tolist()
 
 

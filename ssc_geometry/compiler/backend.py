@@ -44,7 +44,6 @@ class Tuning:
     lanes: int  # A tile's elements: a power of two, from 2 to 32.
     register_bytes: int  # Of a linear layer's sums that are added up at a time.
     convolution_lanes: tuple[int, ...]  # Channels that may be added at a time, falling to 1.
-    float_sum_lanes: tuple[int, ...]  # The same for sums of real numbers, rising.
     cached_bytes: int  # Of weights that a worker can expect to find in its own cache.
     copied_changes: int  # So many of a block's changes are copied to a window's list at once.
     unzipped_terms: int  # Up to so many adjacent terms of a reduction are unzipped, not gathered.

@@ -61,7 +61,6 @@ _TUNING = Tuning(
     lanes=16,  # A cache line.
     register_bytes=256,  # Half of AVX2's registers.
     convolution_lanes=(32, 16, 8, 4, 2, 1),
-    float_sum_lanes=(8, 16, 24, 32, 40, 48, 56, 64),
     cached_bytes=2**19,
     copied_changes=8,
     unzipped_terms=16,

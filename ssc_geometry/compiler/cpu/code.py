@@ -110,8 +110,14 @@ class LlvmCode(Code):
 
     def unzip(self, vectors: Sequence[Value]) -> list[Value]:
         count, pieces = len(vectors), list(vectors)
+        if count.bit_count() == 1:  # LLVM makes far less of a few rounds on pairs.
+            halves = [range(first, 2 * vectors[0].kind.lanes, 2) for first in (0, 1)]
+            for _ in range(count.bit_length() - 1):
+                pairs = list(zip(pieces[::2], pieces[1::2], strict=True))
+                pieces = [self._pick(a, b, half) for half in halves for a, b in pairs]
+            return pieces
         while len(pieces) > 1:
-            pairs = itertools.zip_longest(pieces[::2], pieces[1::2], fillvalue=pieces[-1])
+            pairs = list(itertools.zip_longest(pieces[::2], pieces[1::2], fillvalue=pieces[-1]))
             pieces = [self._pick(a, b, range(2 * a.kind.lanes)) for a, b in pairs]
         whole, end = pieces[0], count * vectors[0].kind.lanes
         return [self._pick(whole, whole, range(first, end, count)) for first in range(count)]

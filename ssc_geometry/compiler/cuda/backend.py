@@ -21,7 +21,6 @@ TUNING = Tuning(
     lanes=WARP,
     register_bytes=1024,  # Eight registers in each lane.
     convolution_lanes=(1,),  # The lanes share out the channels.
-    float_sum_lanes=(WARP,),
     cached_bytes=2**25,  # All warps share the card's.
     copied_changes=WARP,
     unzipped_terms=0,

@@ -20,19 +20,22 @@ class OrderedSum(Kernel):
     def __init__(self, layout: Layout, group: Group, node: FloatSum) -> None:
         super().__init__(layout, group, (node.source,))
         self.groups, self.terms, self.channels = node.weight.shape
-        (blocks, self.width), widths = blocks_of(node), layout.tuning.float_sum_lanes
+        blocks, self.width = blocks_of(node)
         self.windows, self.taps = blocks.shape
-        even = pieces(self.channels, pieces(self.channels, widths[-1]))
-        self.chunk_lanes = next(n for n in widths if n >= even)
+        # A chunk is as many tiles of channels as are added up in registers at a time.
+        tiles, tile_bytes = layout.tiles(self.channels), F32.times(layout.lanes).nbytes
+        self.chunks = pieces(tiles, layout.tuning.register_bytes // tile_bytes)
+        self.chunk_tiles = pieces(tiles, self.chunks)
+        self.chunk_lanes = self.chunk_tiles * layout.lanes
         self.blocks = layout.fixed.add(blocks.astype(np.int32))
         self.weights = layout.fixed.add(padded(node.weight, self.chunk_lanes))
         self.biases = layout.fixed.add(padded(node.bias, self.chunk_lanes))
         windows, taps = np.nonzero(blocks != NO_TERM)
         within = np.union1d(range(0, self.width, layout.lanes), self.width - 1)
-        tiles = np.add.outer(blocks[windows, taps] * self.width, within).ravel() // layout.lanes
+        read = np.add.outer(blocks[windows, taps] * self.width, within).ravel() // layout.lanes
         windows = windows.repeat(len(within))
         # For each tile of the source, the windows that read it.
-        self.reached_by = layout.fixed.add(distinct_lists(tiles, windows, self.inputs[0].tiles))
+        self.reached_by = layout.fixed.add(distinct_lists(read, windows, self.inputs[0].tiles))
         self.touched = layout.new_mask(self.windows)
         # The numbers, and then the values, of one window's terms.
         self.term_list = layout.work.reserve(self.terms * (I32.nbytes + F32.nbytes))
@@ -66,14 +69,17 @@ class OrderedSum(Kernel):
             is_term = block.differs(NO_TERM)
             value = source.work.load(F32, is_term.where(block * self.width + k // self.taps, 0))
             code.append(count, is_term & value.differs(0), (numbers, k.to(I32)), (values, value))
-        floats, chunks = F32.times(self.chunk_lanes), pieces(self.channels, self.chunk_lanes)
+        floats, row_tiles = F32.times(step.lanes), self.chunks * self.chunk_tiles
         group = window % self.groups
-        with code.count(0, chunks) as chunk:
-            total = code.variable(0, floats)
-            first = (group * (self.terms * chunks) + chunk) * floats.nbytes
-            weights = step["fixed"].at(first + self.weights)
+        with code.count(0, self.chunks) as chunk:
+            totals = [code.variable(0, floats) for _ in range(self.chunk_tiles)]
+            first = chunk * self.chunk_tiles
+            start = (group * (self.terms * row_tiles) + first) * floats.nbytes
             with code.count(0, count.value) as term:
-                row = weights.load(floats, numbers.number(term) * chunks)
-                total.value += row * values.load(F32, term)
-            bias = step["fixed"].at(self.biases).load(floats, group * chunks + chunk)
-            sums.store(total.value + bias, chunk)
+                offset = start + numbers.number(term) * (row_tiles * floats.nbytes)
+                row, value = step["fixed"].at(offset + self.weights), values.load(F32, term)
+                for i, total in enumerate(totals):
+                    total.value += row.load(floats, i) * value
+            for i, total in enumerate(totals):
+                bias = step["fixed"].at(self.biases).load(floats, group * row_tiles + first + i)
+                sums.store(total.value + bias, first + i)

@@ -1,5 +1,8 @@
 """Integer sums whose changes are listed first, and then added up in registers."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from ssc_geometry.compiler.code import FLAG, I32, Kind, Value
@@ -26,26 +29,35 @@ class ListedSum(Sum):
         super().__init__(layout, group, node)
         self.weights = layout.fixed.add(np.stack(chunks))
         self.chunk_bytes, self.row_bytes = chunks[0].nbytes, chunks[0][0].nbytes
-        # While a window's amounts add up to no more than this, what it adds fits an int32.
+        # While a run's amounts add up to no more than this, what it adds fits an int32.
         self.narrow_amount = (2**31 - 1) // max(1, int(node.weight.max()), -int(node.weight.min()))
         self.ahead = _PREFETCHED * (node.weight.nbytes > layout.tuning.cached_bytes)
         size = (room + self.ahead + layout.tuning.copied_changes) * I32.nbytes
         self.rows, self.amounts = layout.work.reserve(size), layout.work.reserve(size)
+        self.ends = layout.work.reserve(size if node.wide else 0)
 
-    def _is_narrow(self, step: Step, length: Value) -> Value:
-        code, total = step.code, step.code.variable(0)
+    def _cut(self, step: Step, length: Value) -> Value:
+        """Cut a wide sum's list into runs that an int32 holds, and count them. 0 if none can be."""
+        code, ends = step.code, step["work"].at(self.ends)
         if self.kind == I32:
-            return code.value(1, FLAG)
+            return code.value(1)
+        total, runs, fits = code.variable(0), code.variable(0), code.variable(1, FLAG)
         with code.count(0, length) as change:
             amount = step["work"].at(self.amounts).number(change)
-            total.value += (amount < 0).where(code.value(0) - amount, amount)
-        return total.value <= self.narrow_amount
+            size = (amount < 0).where(code.value(0) - amount, amount)
+            total.value += size
+            with code.when(total.value > self.narrow_amount, rarely=True):
+                ends.store(change.to(I32), runs.value)
+                total.value, runs.value = size, runs.value + 1
+                fits.value &= size <= self.narrow_amount
+        ends.store(length.to(I32), runs.value)
+        return fits.value.where(runs.value + 1, 0)
 
     def _add_chunk(
         self,
         step: Step,
         length: Value,
-        is_narrow: Value,
+        runs: Value,
         weights: Value,
         first_tile: Value,
         tiles: int,
@@ -54,9 +66,9 @@ class ListedSum(Sum):
         code, integers, result = step.code, I32.times(step.lanes), step.open(self.outputs[0])
         rows, amounts = step["work"].at(self.rows), step["work"].at(self.amounts)
 
-        def add_in(kind: Kind) -> None:
+        def added(first: Any, end: Value, kind: Kind) -> list[Value]:
             totals = [code.variable(0, kind.times(step.lanes)) for _ in range(tiles)]
-            with code.count(0, length) as change:
+            with code.count(first, end) as change:
                 row, amount = weights.at(rows.number(change)), amounts.load(I32, change).to(kind)
                 if self.ahead:
                     later = weights.at(rows.number(change + self.ahead))
@@ -64,16 +76,25 @@ class ListedSum(Sum):
                         code.prefetch(later.at(i * integers.nbytes))
                 for i, total in enumerate(totals):
                     total.value += row.load(integers, i).to(kind) * amount
+            return [total.value for total in totals]
+
+        def finish(totals: Iterable[Value]) -> None:
             for i, total in enumerate(totals):
-                self._finish(step, result, first_tile + i, total.value.to(self.kind))
+                self._finish(step, result, first_tile + i, total)
 
         if self.kind == I32:
-            return add_in(I32)
-        narrow, wide = code.either(is_narrow)
-        with narrow:
-            add_in(I32)
-        with wide:
-            add_in(self.kind)
+            return finish(added(0, length, I32))
+        sums = [code.variable(0, self.kind.times(step.lanes)) for _ in range(tiles)]
+        first = code.variable(0)
+        with code.count(0, runs) as run:
+            end = step["work"].at(self.ends).number(run)
+            for total, part in zip(sums, added(first.value, end, I32), strict=True):
+                total.value += part.to(self.kind)
+            first.value = end
+        with code.when(runs.equals(0), rarely=True):
+            for total, whole in zip(sums, added(0, length, self.kind), strict=True):
+                total.value = whole
+        finish(total.value for total in sums)
 
 
 class Linear(ListedSum):
@@ -97,11 +118,11 @@ class Linear(ListedSum):
             step["work"].at(self.amounts).store(amount, length.value)
             length.value += 1
         result.mask.clear()
-        is_narrow = self._is_narrow(step, length.value)
+        runs = self._cut(step, length.value)
 
         def add_from(first: Value, tiles: int) -> None:
             weights = step["fixed"].at(first * I32.times(step.lanes).nbytes + self.weights)
-            self._add_chunk(step, length.value, is_narrow, weights, first, tiles)
+            self._add_chunk(step, length.value, runs, weights, first, tiles)
 
         chunks, rest = divmod(self.outputs[0].tiles, self.chunk_tiles)
         if chunks:

@@ -15,8 +15,9 @@ from ssc_geometry.graph.nodes import Reduce
 
 
 class Reduction(Kernel):
-    """A tile of results finds its terms by one of three patterns: each is a whole tile of the
-    source, as in pooling; they lie side by side, as dendritic branches do; or anywhere."""
+    """A tile of results finds its terms by one of four patterns: each is a whole tile of the
+    source, as in pooling; they lie side by side, as dendritic branches do; they fill rows of
+    whole tiles, as the levels of a quantiser do; or they lie anywhere."""
 
     part = "pooling and other reductions"
 
@@ -31,8 +32,11 @@ class Reduction(Kernel):
         self.pattern = "scattered"
         if (table == first_of_tile // lanes * lanes + elements[:, None] % lanes).all():
             self.pattern, index = "tiles", index[..., 0] // lanes
-        elif self.terms <= layout.tuning.unzipped_terms and (terms == np.arange(len(terms))).all():
-            self.pattern = "side by side"
+        elif (terms == np.arange(len(terms))).all():
+            if self.terms <= layout.tuning.unzipped_terms:
+                self.pattern = "side by side"
+            elif self.terms % lanes == 0 and lanes <= min(layout.tuning.unzipped_terms, node.size):
+                self.pattern = "rows"
         self.index = layout.fixed.add(index)  # [tile, term, lane], or whole tiles as [tile, term]
         # For each tile of the source, the result's tiles that read it; and the other way round.
         theirs, ours = terms // lanes, np.repeat(elements // lanes, self.terms)
@@ -47,7 +51,11 @@ class Reduction(Kernel):
             touched.mark(own)
         result.mask.clear()
         with touched.each() as tile:
-            ways = {"tiles": self._of_tiles, "side by side": self._side_by_side}
+            ways = {
+                "tiles": self._of_tiles,
+                "side by side": self._side_by_side,
+                "rows": self._of_rows,
+            }
             result.put(tile, ways.get(self.pattern, self._scattered)(step, source, tile))
         touched.clear()
 
@@ -56,10 +64,23 @@ class Reduction(Kernel):
         return self._combined(step, lambda k: source.current(index.number(k)))
 
     def _side_by_side(self, step: Step, source: Tiles, tile: Value) -> Value:
+        terms = self._unzipped(source, [tile * self.terms + i for i in range(self.terms)])
+        return reduce(partial(compute, self.operation), terms)
+
+    def _of_rows(self, step: Step, source: Tiles, tile: Value) -> Value:
+        row_tiles = self.terms // step.lanes
+        result = step.code.variable(0, F32.times(step.lanes))
+        with step.code.count(0, row_tiles) as column:
+            wanted = [(tile * step.lanes + i) * row_tiles + column for i in range(step.lanes)]
+            first, *others = self._unzipped(source, wanted)
+            first = column.equals(0).where(first, compute(self.operation, result.value, first))
+            result.value = reduce(partial(compute, self.operation), others, first)
+        return result.value
+
+    def _unzipped(self, source: Tiles, wanted: list[Value]) -> list[Value]:
         last = self.inputs[0].tiles - 1
-        wanted = (tile * self.terms + i for i in range(self.terms))
         tiles = [source.current((number < last).where(number, last)) for number in wanted]
-        return reduce(partial(compute, self.operation), step.code.unzip(tiles))
+        return tiles[0].code.unzip(tiles)
 
     def _scattered(self, step: Step, source: Tiles, tile: Value) -> Value:
         with listed(step["fixed"].at(self.needs), tile) as needed:

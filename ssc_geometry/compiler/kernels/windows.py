@@ -13,6 +13,7 @@ from ssc_geometry.graph.windows import NO_TERM
 
 # Past these, making a window's list costs more than adding its few changes one by one.
 _LEAST_TERMS, _LEAST_CHANNELS, _MOST_TAPS = 64, 32, 9
+_MANY_WINDOWS = 32  # The first few bring a chunk into the cache, so the rest need no prefetching.
 _SPAN_FIELDS = 2  # Where a block's changes begin in the step's list, and where they end.
 
 
@@ -35,6 +36,11 @@ class WindowSum(ListedSum):
         self.chunk_tiles = max(n for n in range(1, most + 1) if self.window_tiles % n == 0)
         chunks = np.split(node.weight[0], self.window_tiles // self.chunk_tiles, axis=1)
         super().__init__(layout, group, node, chunks, node.terms)
+        # So many chunks serve all windows before the next begin, so that they stay in the cache.
+        fitting = max(1, layout.tuning.cached_bytes // 2 // self.chunk_bytes)
+        self.band = max(n for n in range(1, fitting + 1) if len(chunks) % n == 0)
+        if self.chunk_bytes <= layout.tuning.cached_bytes // 2 and node.windows >= _MANY_WINDOWS:
+            self.ahead = 0
         (blocks, self.width), size = blocks_of(node), self.inputs[0].size
         self.windows, self.taps = blocks.shape
         count = pieces(size, self.width)  # One more block stands for the padding, and stays empty.
@@ -64,20 +70,21 @@ class WindowSum(ListedSum):
         with changed.each() as block, listed(step["fixed"].at(self.reached_by), block) as window:
             touched.mark(window)
         result.mask.clear()
-        with touched.each() as window:
-            self._add_up(step, window)
+        chunks = self.window_tiles // self.chunk_tiles
+        with code.count(0, chunks // self.band) as band, touched.each() as window:
+            self._add_up(step, window, band * self.band)
         with changed.each() as block:
             spans.store(code.value(0), block)
         changed.clear()
         touched.clear()
 
-    def _add_up(self, step: Step, window: Value) -> None:
+    def _add_up(self, step: Step, window: Value, first_chunk: Value) -> None:
         length = self._list_changes(step, window)
-        is_narrow = self._is_narrow(step, length)
-        with step.code.count(0, self.window_tiles // self.chunk_tiles) as chunk:
+        runs = self._cut(step, length)
+        with step.code.count(first_chunk, first_chunk + self.band) as chunk:
             weights = step["fixed"].at(chunk * self.chunk_bytes + self.weights)
             tile = window * self.window_tiles + chunk * self.chunk_tiles
-            self._add_chunk(step, length, is_narrow, weights, tile, self.chunk_tiles)
+            self._add_chunk(step, length, runs, weights, tile, self.chunk_tiles)
 
     def _list_changes(self, step: Step, window: Value) -> Value:
         """Whole vectors are copied, whatever follows a block's changes. That spares branches."""

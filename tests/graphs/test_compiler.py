@@ -15,8 +15,10 @@ from ssc_geometry.compiler.cpu.backend import CPU, Cpu
 from ssc_geometry.compiler.driver import Driver
 from ssc_geometry.compiler.layout import Layout
 from ssc_geometry.compiler.plan import plan
+from ssc_geometry.compiler.program import Program
 from ssc_geometry.engines.graph import engine as graph_engine
 from ssc_geometry.graph.capture import capture
+from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import (
     Boundary,
     Constant,
@@ -133,6 +135,36 @@ def test_tiles_of_32_give_the_stored_records(name, tmp_path, monkeypatch):
     fresh = ssc_geometry.audit(**pinned_audit(name), out=tmp_path, quiet=True)
     stored = ssc_geometry.load(FIXTURES / f"study_format_2_{name}")
     assert fresh.record_hashes() == stored.record_hashes()
+
+
+@pytest.mark.parametrize("windows", [1, 2])
+def test_a_wide_sum_is_exact_however_far_it_passes_an_int32(windows):
+    always, index = np.ones(1, bool), np.arange(64 * windows).reshape(windows, 1, 64)
+    weight, zeros = np.full((1, 64, 32), 2**27 - 1, np.int32), np.zeros((1, 32), np.int32)
+    weight[..., ::2] *= -1
+    wide = IntegerSum(32 * windows, always, 0, index, weight, zeros, np.float32(zeros + 1), 1, True)
+    graph = Graph((Input(index.size, always), wide), 1)
+    silence = Program(graph, CPU).silence
+    for most in (1, 5, 16, 17, 60_000):  # Sixteen of these weights fill an int32.
+        counts = np.random.default_rng(most).integers(most + 1, size=(1, index.size))
+        expected = np.float32(counts.reshape(windows, 64) @ weight[0].astype(np.int64)).ravel()
+        assert np.array_equal(silence.rebased(counts.astype(np.uint16)).scores, expected)
+
+
+@pytest.mark.parametrize("operation", ["add", "min"])
+def test_rows_of_whole_tiles_are_reduced_in_their_order(operation):
+    always, gains = np.ones(3, bool), np.random.default_rng(0).normal(size=(1, 21 * 48))
+    nodes = (
+        Input(gains.size, always),
+        Constant(gains.size, always, np.float32(gains), np.zeros(3, int)),
+        Elementwise(gains.size, always, "mul", (0, 1)),
+        Reduce(21, always, 2, np.arange(gains.size).reshape(21, 48), operation),
+    )
+    graph, counts = Graph(nodes, 3), sparse_counts(3, gains.size, 0)
+    program = Program(graph, CPU)
+    assert program.driver.kernels[-1].pattern == "rows"
+    expected = Definition(graph).scores(counts[None])[0]
+    assert program.silence.rebased(counts).scores.tobytes() == expected.tobytes()
 
 
 def driver_of(graph, tuning):

@@ -16,8 +16,8 @@ from ssc_geometry.graph.nodes import Reduce
 
 class Reduction(Kernel):
     """A tile of results finds its terms by one of four patterns: each is a whole tile of the
-    source, as in pooling; they lie side by side, as dendritic branches do; they fill rows of
-    whole tiles, as the levels of a quantiser do; or they lie anywhere."""
+    source, as in pooling; they lie side by side, as dendritic branches do; they fill rows of whole
+    tiles, as a quantiser's levels do; or they lie anywhere."""
 
     part = "pooling and other reductions"
 

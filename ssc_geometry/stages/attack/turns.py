@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ssc_geometry.perturbations.neighborhoods import ADJACENT
+from ssc_geometry.perturbations.neighborhoods import ADJACENT, is_built_in
 from ssc_geometry.stages.attack.descent import Leads, descents
 from ssc_geometry.stages.attack.leaps import leaps
 from ssc_geometry.stages.attack.squeezes import squeezes
@@ -27,7 +27,7 @@ def search(trial: Trial, leads: Leads, fewest: int = 1) -> None:
     """
     searches = [leaps(trial, leads), descents(trial, leads), trades(trial, leads)]
     opening = searches[0]
-    if trial.neighborhood.enumerate is ADJACENT.enumerate:
+    if is_built_in(trial.neighborhood) and trial.neighborhood.name == ADJACENT.name:
         searches.append(squeezes(trial))
         opening = searches[-1] if trial.neighborhood.saturate else opening
     spent, costs, gains = np.zeros(len(searches)), np.ones(len(searches)), np.zeros(len(searches))

@@ -52,9 +52,9 @@ class Surveyor(Worker[Source]):
         self, ranked: Iterable[tuple[int, Source]], workers: int = 1, advance: Advance = ignore
     ) -> Iterator[tuple[int, Records]]:
         """Each source's audit rank, with its rows of every table. Progress is in candidates."""
-        threads = self.threads(workers)
+        tasks, threads = self._tasks(ranked, workers, advance), self.threads(workers)
         chunks: list[Outcomes] = []
-        for opened, outcomes in map_threads(self._evaluate, self._tasks(ranked, advance), threads):
+        for opened, outcomes in map_threads(self._evaluate, tasks, threads):
             advance(len(outcomes.predictions))
             chunks.append(outcomes)
             if len(chunks) == len(opened.order):
@@ -63,9 +63,9 @@ class Surveyor(Worker[Source]):
                 chunks = []
 
     def _tasks(
-        self, ranked: Iterable[tuple[int, Source]], advance: Advance
+        self, ranked: Iterable[tuple[int, Source]], workers: int, advance: Advance
     ) -> Iterator[tuple[_Opened, Moves]]:
-        for rank, source, engine in self.dealt(ranked):
+        for rank, source, engine in self.dealt(ranked, workers):
             advance(0)  # The guard is over, so a clock that starts now times the census alone.
             moves, size = self.neighborhood.moves(source.counts), engine.chunk()
             if engine.bit_exact and engine.device != "cpu" and not self._boundaries:

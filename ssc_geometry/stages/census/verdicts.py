@@ -57,7 +57,7 @@ class VerdictSurveyor(Surveyor):
     def survey(
         self, ranked: Iterable[tuple[int, Source]], workers: int = 1, advance: Advance = ignore
     ) -> Iterator[tuple[int, Records]]:
-        for search in map_threads(self._scout, self.dealt(ranked), self.threads(workers)):
+        for search in map_threads(self._scout, self.dealt(ranked, workers), self.threads(workers)):
             if not search.settled:
                 calls = ordering.remaining(search.margins, search.engine.chunk())
                 results = map_threads(search.evaluate, calls, search.engine.threads(workers))

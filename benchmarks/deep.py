@@ -114,12 +114,29 @@ def measure(folder: Path, name: str, compared: int) -> dict[str, object]:
     }
 
 
+def census(folder: Path, name: str) -> dict[str, object]:
+    """Of all test digits, on every core."""
+    digits, began = np.load(folder / "nmnist.npz"), time.perf_counter()
+    options = {"layout": "BTCHW", "saturate": "binary" in name, "stages": ["census"]}
+    with tempfile.TemporaryDirectory() as out:
+        inputs = digits["test"], digits["test_labels"]
+        study = ssc_geometry.audit(
+            network(folder, name)[0], *inputs, out, sources="all", outcomes_only=True, **options
+        )
+        print(study.summary(), flush=True)
+        neighbors = len(study.candidates)
+    return {"network": name, "neighbors": neighbors, "wall s": time.perf_counter() - began}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=[*TRAINED, *PUBLISHED])
     parser.add_argument("--compared", type=int, default=100, help="moves that the model runs too")
+    parser.add_argument("--census", action="store_true", help="audit all test digits instead")
     options = parser.parse_args()
+    if options.census:
+        return print(tabulate([census(options.folder, x) for x in options.only or TRAINED], "keys"))
     rows = []
     for name in options.only or [*TRAINED, *PUBLISHED]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

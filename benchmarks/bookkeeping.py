@@ -60,7 +60,7 @@ def main() -> None:
         patch.object(gpu, "why_unusable", return_value=None),
         patch.object(on_card, "backend_of", return_value=Cuda(idle)),
         # Its answers are wrong, so the checks are made and not heeded, and the model is not asked.
-        patch.object(on_card, "same_bits", return_value=True),
+        patch.object(on_card, "same_bits", lambda *_: True),
         patch.object(on_card.CardEngine, "guard"),
         patch.object(stage, "fill_rechecks"),
         patch.object(stage, "overrule_ties"),
@@ -71,6 +71,7 @@ def main() -> None:
             np.arange(options.sources) % options.classes,
             Path(folder),
             device="cuda",
+            sources="all",
             stages=["census"],
             outcomes_only=not options.scores,
         )

@@ -14,6 +14,7 @@ from ssc_geometry.compiler.kernels import (
     products,
     reductions,
 )
+from ssc_geometry.compiler.kernels.columns import ColumnSum, is_by_column
 from ssc_geometry.compiler.kernels.copies import EDIT_FIELDS
 from ssc_geometry.compiler.kernels.depthwise import DepthwiseSum, is_depthwise
 from ssc_geometry.compiler.kernels.kernel import Description, Kernel
@@ -34,6 +35,8 @@ def _integer_sum(layout: Layout, group: Group, node: nodes.IntegerSum) -> Kernel
 
 
 def _float_sum(layout: Layout, group: Group, node: nodes.FloatSum) -> Kernel:
+    if is_by_column(layout, node):
+        return ColumnSum(layout, group, node)
     kind = DepthwiseSum if is_depthwise(layout, node) else float_sums.OrderedSum
     return kind(layout, group, node)
 

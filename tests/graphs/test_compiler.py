@@ -66,6 +66,7 @@ def every_kind_of_kernel(horizon=12):
     row, columns = np.arange(35)[None, None] * 2, np.arange(105).reshape(1, 35, 3)
     along_time = Sliding(Window((3,), (1,), (1,), ((2, 0),)), 1, (3,), 32, 1)
     filters = rng.normal(size=(32, 3, 1)).astype(np.float32)
+    by_column = np.arange(96).reshape(3, 1, 32).T
     nodes = {
         0: Input(40, always),
         1: integer_sum(0, np.add.outer(np.arange(21) * 2 - 1, range(3))[:, None] % 41 - 1, 5),
@@ -85,7 +86,7 @@ def every_kind_of_kernel(horizon=12):
         15: Reduce(32, always, 14, np.arange(64).reshape(2, 32).T, "max"),
         16: Reduce(3, always, 15, rng.integers(32, size=(3, 9)), "add"),
         17: constant(3, [[0]]),
-        18: previous(38, 3, np.arange(3), 17),
+        18: previous(41, 3, np.arange(3), 17),
         19: IntegerProduct(3, always, 9, 9, row, columns, 1.0, 1.0, False),
         20: IntegerProduct(3, always, 10, 9, row, columns, 2.0**36, 1.0, True),
         21: Product(3, always, 10, 6, row, columns),
@@ -105,8 +106,11 @@ def every_kind_of_kernel(horizon=12):
         35: previous(30, 3, np.array([70, 5, 9]), 17),  # A thin slice.
         36: Reduce(3, always, 34, np.arange(96).reshape(3, 32), "add"),
         37: Elementwise(3, always, "add", (36, 35)),
-        38: Elementwise(3, always, "add", (37, 25)),
-        39: Gather(3, always, (Part(38, 0, always, np.arange(3), np.arange(3)),), 17),
+        38: FloatSum(288, always, 30, by_column, weight[:, :3, :9], bias[:, :9]),
+        39: Reduce(3, always, 38, np.arange(288).reshape(96, 3).T, "add"),
+        40: Elementwise(3, always, "add", (37, 39)),
+        41: Elementwise(3, always, "add", (40, 25)),
+        42: Gather(3, always, (Part(41, 0, always, np.arange(3), np.arange(3)),), 17),
     }
     boundaries = Boundary("membranes", 105 * horizon, 0), Boundary("spikes", 105 * horizon, 0)
     return Graph(tuple(nodes.values()), horizon, boundaries)
@@ -175,7 +179,7 @@ def test_the_graph_of_these_tests_has_every_kind_of_kernel():
     kernels = driver_of(every_kind_of_kernel(), TUNINGS["32"]).kernels
     kinds = {type(kernel).__name__ for kernel in kernels}
     assert kinds >= {"InputEdits", "Copies", "Neurons", "Linear", "Convolution", "OrderedSum"}
-    assert kinds >= {"UpdatedProduct", "OrderedProduct", "WindowSum", "DepthwiseSum"}
+    assert kinds >= {"UpdatedProduct", "OrderedProduct", "WindowSum", "DepthwiseSum", "ColumnSum"}
     patterns = {kernel.pattern for kernel in kernels if hasattr(kernel, "pattern")}
     assert patterns == {"tiles", "side by side", "scattered"}
     assert len(set(driver_of(every_kind_of_kernel(), TUNINGS["a small cache"]).stretches)) > 1

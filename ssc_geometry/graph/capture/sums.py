@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
@@ -32,7 +33,10 @@ class Sums:
         result = np.empty((len(names), *bias.shape), np.int64)
         for cut in self._tape.by_step(self._tape.brief_steps(names).max((1, 2))):
             rows = names[cut]
-            weights = self._shared(_counting(rows.shape), weight, bias)
+            # A matrix along time reads each step in one piece, as it was computed.
+            by_step = len(rows) > 1 and self._tape.is_sequence(self._tape.steps_of(rows[0]))
+            weights = self._shared(_counting(rows.shape, "F" if by_step else "C"), weight, bias)
+            rows = rows.T if by_step else rows
             result[cut] = self._one_step(rows, weights).reshape(-1, *bias.shape)
         return result
 
@@ -129,8 +133,8 @@ class Sums:
 
 
 @lru_cache(maxsize=4096)
-def _counting(shape: tuple[int, ...]) -> np.ndarray:
-    return np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+def _counting(shape: tuple[int, ...], order: Literal["C", "F"]) -> np.ndarray:
+    return np.arange(np.prod(shape), dtype=np.int32).reshape(shape, order=order).copy()
 
 
 def _with(values: Sequence, position: int, value: object) -> tuple:

@@ -96,8 +96,9 @@ def with_the_models_word(rows: pd.DataFrame, rechecks: pd.DataFrame | None) -> p
         Standing.ROBUST,
     )
     rechecked, labels = ~np.isnan(clean), rows["label"].to_numpy()
-    overruled = rechecked & (standing != rows["standing"].to_numpy())
     correct = numbers(own, "clean_prediction") == labels
+    # The model may tie the label with other classes than the engine does.
+    overruled = rechecked & ((standing != rows["standing"]) | (correct != rows["clean_correct"]))
     vulnerable = correct & (least <= 0) & (numbers(own, "prediction") != labels)
     return rows.assign(
         rechecked=rechecked,

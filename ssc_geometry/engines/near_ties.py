@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ssc_geometry.models.draws import DispatchMode
@@ -17,6 +18,8 @@ _LAST_PLACE = 2.0**-24  # What one float32 operation can round away, as a share 
 _ROUNDINGS_BESIDE_STEPS, _MOST_ROUNDINGS = 16, 128
 _LARGEST_LOGIT = 2**12  # Beyond it the allowance could reach a whole spike.
 _NORMALISING = {"softmax", "_softmax", "log_softmax", "_log_softmax", "logsumexp"}
+_SQUASHING = {"sigmoid", "sigmoid_", "tanh", "tanh_"}
+_SQUASHED_SLOPE = 32  # Such a score s moves by at most this · (1 − |s|) · its input's share.
 _NORMALISED = 1e-3  # Probabilities add up to 1 within this.
 
 
@@ -38,26 +41,43 @@ class NearTies:
         per_logit = _softmax_slope(scores, top) * self._share
         if (are_open & (gaps > allowance) & (gaps <= allowance + per_logit * _LARGEST_LOGIT)).any():
             allowance = allowance + per_logit * self._logit
+        if_squashed = np.minimum(allowance, _SQUASHED_SLOPE * np.abs(1 - np.abs(top)) * self._share)
+        if (are_open & (gaps > if_squashed) & (gaps <= allowance)).any() and self._is_squashed:
+            allowance = if_squashed
         return np.where(are_open & (gaps <= allowance), top, scores)
 
-    @cached_property
+    @property
     def _logit(self) -> float:
         """A softmax hides how large its input was, and so how much that was rounded."""
-        with _SoftmaxWatch() as watch:
-            classes = self._run().shape[1]
-        return min(watch.highest.get(classes, 0.0), _LARGEST_LOGIT)
+        watch, scores = self._watched
+        return min(watch.highest.get(scores.shape[1], 0.0), _LARGEST_LOGIT)
+
+    @property
+    def _is_squashed(self) -> bool:
+        """A last sigmoid brings scores that are far apart within a few bits of each other."""
+        watch, scores = self._watched
+        return bool(np.isin(scores, watch.squashed.cpu().double().numpy()).all())
+
+    @cached_property
+    def _watched(self) -> tuple["_ReadoutWatch", np.ndarray]:
+        with _ReadoutWatch() as watch:
+            return watch, self._run()
 
 
-class _SoftmaxWatch(DispatchMode):
+class _ReadoutWatch(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.highest: dict[int, float] = {}  # Of the last softmax over so many elements.
+        self.squashed = torch.empty(0)  # What the last sigmoid or tanh gave.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.overloadpacket.__name__ in _NORMALISING and args[0].ndim and args[0].numel():
             logits: Tensor = args[0]
             self.highest[logits.shape[-1]] = abs(float(logits.max()))
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket.__name__ in _SQUASHING:
+            self.squashed = result.detach()
+        return result
 
 
 def _softmax_slope(scores: np.ndarray, top: np.ndarray) -> np.ndarray:

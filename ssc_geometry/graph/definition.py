@@ -37,8 +37,9 @@ Watcher = Callable[[int, int, Tensor], Tensor]
 
 
 class Definition:
-    def __init__(self, graph: Graph, device: str = "cpu") -> None:
-        self.graph, self.device = graph, device
+    def __init__(self, graph: Graph, device: str = "cpu", stops: bool = True) -> None:
+        """Unless it `stops`, it goes on with values that it cannot hold exactly."""
+        self.graph, self.device, self._stops = graph, device, stops
         self._tensors: dict[tuple[int, torch.dtype], Tensor] = {}
         self.whole_sums = torch.empty(0)  # For a watcher: those of the latest node that has any.
         self._is_whole, self._table = cache(graph.is_whole), cache(Reduce.table)
@@ -66,7 +67,7 @@ class Definition:
     def _integer_sums(self, node: IntegerSum, x: Tensor) -> Tensor:
         """float64 [batch, position, group, channel]."""
         whole = x.double() * node.unit
-        if not (whole.abs() <= LARGEST_TERM).all():
+        if self._stops and not (whole.abs() <= LARGEST_TERM).all():
             raise CheckError(TERM_TOO_LARGE)
         weight, bias = (self._tensor(array, torch.float64) for array in (node.weight, node.bias))
         rows = whole.split(max(1, _TERMS_AT_ONCE // (node.windows * node.terms)))
@@ -75,7 +76,7 @@ class Definition:
 
     def _integer_products(self, node: IntegerProduct, a: Tensor, b: Tensor) -> Tensor:
         """float64 [batch, group, row, column]."""
-        if a.isnan().any() or b.isnan().any():
+        if self._stops and (a.isnan().any() or b.isnan().any()):
             raise CheckError(TERM_TOO_LARGE)
         whole = (a * node.left_unit).round().double(), (b * node.right_unit).round().double()
         return torch.matmul(*self._matrices(node, *whole)) + 0.0  # An integer has no −0.

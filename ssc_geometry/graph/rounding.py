@@ -192,7 +192,7 @@ def _responses(
 
     silence = np.zeros((1 + 2 * len(grids), graph.horizon, graph.nodes[0].size), np.float32)
     with np.errstate(all="ignore"):
-        Definition(graph).scores(silence, watch)
+        Definition(graph, stops=False).scores(silence, watch)
     return responses
 
 

@@ -203,6 +203,9 @@ class _Tracer(DispatchMode):
     def _argument(self, name: str, value: Any, reads: list[Place] | None) -> Any:
         if isinstance(value, list | tuple):
             return [self._argument(name, member, reads) for member in value]
+        if isinstance(value, torch.ScriptObject):  # Such as packed weights, which no trace can see.
+            self.trace.exits.append("an object of TorchScript")
+            return "an object"
         if not isinstance(value, Tensor):
             return "a function" if callable(value) else value
         if value.layout != torch.strided:

@@ -143,7 +143,7 @@ class Study:
             yield index, row["label"][0].as_py(), stored_counts(row, lambda: next(sparse)[1])
 
     def input(self, source: int) -> np.ndarray:
-        """The counts of the source with this `source_index`, as int32 in the input's shape."""
+        """The counts of the source with this `source_index`, as int32 [T, *frame_shape]."""
         row = self._rows("inputs", source_index=source)
         counts = stored_counts(row, lambda: self._rows(SPARSE_INPUTS, source_index=source))
         return counts.astype(np.int32).reshape(len(counts), *self.frame_shape)

@@ -85,7 +85,13 @@ class Request(Fields):
         elif self.labels is not None:
             raise InputError("An event file has its own labels. Leave out `labels`.")
         else:
-            with open_framed_split(Path(self.inputs).expanduser(), self.framing) as split:
+            path, framing = Path(self.inputs).expanduser(), self.framing
+            if channels_taken and framing.channel_group == 1 and not framing.sensor_size:
+                with open_framed_split(path, framing) as split:
+                    horizon, assumed = split[0].counts.shape
+                if (taken := channels_taken(horizon, 1, assumed)) != assumed:
+                    framing = replace(framing, sensor_size=(taken, 1, 1))
+            with open_framed_split(path, framing) as split:
                 keys = StatedClasses(len(split.corpus.class_names), "the file's keys")
                 yield self._with_classes(split, keys)
 

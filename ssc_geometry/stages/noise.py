@@ -19,6 +19,8 @@ from ssc_geometry.records.schemas import build_table
 from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.stages import timing
 from ssc_geometry.stages.by_source import fill_by_source, open_tables
+from ssc_geometry.stages.census.rechecks import batch_size_of
+from ssc_geometry.stages.model_at_hand import ModelAtHand, rounds_apart
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
 from ssc_geometry.stages.timing import Timed
 from ssc_geometry.stages.worker import Records, Worker
@@ -40,10 +42,17 @@ class Disturber(Worker[Timed]):
     """It fills the table `jitter` or `noise`. `levels` are deviations in ms, or names of noise."""
 
     def __init__(
-        self, table: str, levels: list, settings: Settings, subject: Subject, devices: list[str]
+        self,
+        table: str,
+        levels: list,
+        settings: Settings,
+        batch_size: int,
+        subject: Subject,
+        devices: list[str],
     ) -> None:
         super().__init__(subject, ADJACENT, devices[0])
-        self._table, self._settings = table, settings
+        self._table, self._settings, self._batch_size = table, settings, batch_size
+        self._model = ModelAtHand(subject, devices[0]) if rounds_apart(self.engine) else None
         self._draws = list(product(levels, range(settings.jitter_draws)))
 
     def records(self, task: Timed) -> Records:
@@ -66,12 +75,19 @@ class Disturber(Worker[Timed]):
             "label": source.label,
             _LEVELS[self._table]: [level for level, _ in self._draws],
             "draw": [draw for _, draw in self._draws],
-            "prediction": list(_predictions(self.engine, source, disturbed())),
+            "prediction": self._predicted(source, disturbed()),
         }
         if self._table == "jitter":
             events = int(source.counts.sum()) if times is None else len(times.positions)
             columns |= {"events": events, "events_moved": moved}
         return {self._table: build_table(self._table, columns)}
+
+    def _predicted(self, source: Source, inputs: Iterable[np.ndarray]) -> list[int]:
+        if self._model is None:
+            return list(_predictions(self.engine, source, inputs))
+        with self._model.in_use:
+            model = self._model.in_batches(min(self._batch_size, len(self._draws) + 1))
+            return list(_predictions(model, source, inputs))
 
 
 _LEVELS = {"jitter": "jitter_ms", "noise": "noise"}  # Each table's column, and option.
@@ -117,7 +133,8 @@ def _run(table: str, job: Job, writer: StudyWriter) -> None:
     )
     attributes = {_LEVELS[table]: levels} | asdict(settings) | timing.times_binding(study, split)
     tables = open_tables(job, writer, [table], **attributes)
-    build, tasks = partial(Disturber, table, levels, settings), timing.timed_sources(study, split)
+    build = partial(Disturber, table, levels, settings, batch_size_of(study))
+    tasks = timing.timed_sources(study, split)
     fill_by_source(table.capitalize(), job, tables, build, tasks, len(options["sources"]))
 
 

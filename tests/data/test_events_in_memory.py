@@ -160,6 +160,15 @@ def test_the_model_says_how_many_channels_there_are(channels, tmp_path):
     assert set(study.candidates["feature"]) == {0, 50, 4, 9}
 
 
+def test_so_it_does_for_an_event_file(tmp_path):
+    with h5py.File(tmp_path / "few.h5", "w") as file:
+        file["spikes/times"], file["spikes/units"] = [SOUND["t"] / 1000], [[0, 7, 4, 2]]
+        file["labels"] = [0]
+    options = {"channel_group": 1, "readout": "sum", "engine": "general", "stages": ["census"]}
+    study = ssc_geometry.audit(nn.Linear(8, 2), tmp_path / "few.h5", out=tmp_path / "s", **options)
+    assert study.frame_shape == (8,) and set(study.candidates["feature"]) == {0, 7, 4, 2}
+
+
 def test_an_event_file_takes_the_same_options(tmp_path):
     with h5py.File(tmp_path / "ms.h5", "w") as file:
         file["spikes/times"], file["spikes/units"] = [SOUND["t"]], [SOUND["x"]]

@@ -15,6 +15,7 @@ from ssc_geometry.errors import CheckError
 from ssc_geometry.graph.capture import capture
 from ssc_geometry.graph.definition import Definition
 from ssc_geometry.graph.nodes import CaptureError, FloatSum
+from ssc_geometry.graph.rounding import rounding_decides
 from ssc_geometry.models.adapter import Adapter
 from ssc_geometry.models.spikes import default_boundaries
 
@@ -118,6 +119,21 @@ def test_a_real_number_that_a_short_type_cannot_hold_stops_the_run():
     assert Definition(graph).scores(np.array([[[127, 0]]])).tolist() == [[127, 0]]
     with pytest.raises(CheckError, match="general"):
         Definition(graph).scores(np.array([[[128, 0]]]))
+
+
+def test_a_limit_that_only_the_probe_for_rounding_meets_stops_nothing():
+    weights = torch.arange(-36, 36, dtype=torch.int32).view(6, 12) // 3
+
+    def network(x):
+        v, total = torch.zeros(len(x), 12, dtype=torch.int8), 0
+        for step in x.unbind(1):
+            v = v - (v >> 2) + (step.int() @ weights).to(torch.int8)
+            v, total = v * (v <= 8), total + (v > 8).float()
+        return total
+
+    assert not rounding_decides(
+        capture(network, torch.tensor(sparse_counts(8, 6, 0)[None]).float())
+    )
 
 
 def test_where_int32_would_wrap_around_the_run_stops():

@@ -128,6 +128,16 @@ def test_the_general_engine_invents_no_tie():
     np.testing.assert_array_equal(NearTies(1000, None).restored(scores), scores)
 
 
+@pytest.mark.parametrize(("squash", "logits"), [(torch.sigmoid, [13.5, 15]), (torch.tanh, [7, 8])])
+def test_nor_where_a_last_squashing_has_brought_scores_together(squash, logits):
+    def run():
+        return squash(torch.tensor([logits], dtype=torch.float32)).numpy()
+
+    scores = run()
+    assert NearTies(40, run).restored(scores).tolist() == scores.tolist()
+    assert np.ptp(NearTies(40, lambda: scores).restored(scores)) == 0
+
+
 @pytest.mark.parametrize("normalise", [torch.softmax, torch.log_softmax])
 def test_the_general_engine_sees_ties_through_a_softmax_of_large_sums(normalise):
     random = np.random.default_rng(0)

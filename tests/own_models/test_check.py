@@ -122,3 +122,9 @@ def test_an_outside_model_with_a_random_start(shared):
         "Random start"
     ]
     assert not alarms(AdaptiveRecurrent(weights).eval(), inputs)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+def test_packed_weights_are_no_state():
+    model = torch.ao.quantization.quantize_dynamic(Planted(torch.relu))
+    assert not ssc_geometry.check(model, INPUTS).failures

@@ -151,3 +151,14 @@ def test_few_moves_do_not_tell_how_far_rounding_reaches():
 def test_no_source_is_called_robust_that_a_plain_loop_breaks(tmp_path, kind, seed):
     found = verdicts.measure(kind, seed, 64, tmp_path)
     assert found["exact"] and found["robust"] and not found["false"]
+
+
+def test_noise_and_an_exhaustive_budget_are_the_models_too(tmp_path):
+    study = audit(tmp_path, stages=["budgets"], budgets=["total:1"], noise=["drop:0"])
+    rows = study.table("budgets").set_index("source_index")
+    right = [source for source, standing in enumerate(ON_MODEL) if standing != "wrong"]
+    assert list(rows.index) == right
+    assert rows["exhaustive"].tolist() == [ON_MODEL[source] == "robust" for source in right]
+    assert (rows["broken"] != rows["exhaustive"]).all()
+    draws = study.table("noise").query("prediction == label")
+    assert sorted(set(draws["source_index"])) == right

@@ -19,14 +19,14 @@ _TRIALS_A_CALL = 1024
 @dataclass(frozen=True)
 class Outcome:
     witness: np.ndarray | None = None
-    exhaustive: bool = False  # Every allowed input was evaluated, and none met the goal.
+    tried_all: bool = False  # Every allowed input was evaluated, and none was a witness.
 
 
 def search(hunt: Hunt) -> Outcome:
     try:
         if not _try_every_input(hunt):
             try_until_spent(hunt)
-        return Outcome(exhaustive=not hunt.refuted)
+        return Outcome(tried_all=True)
     except Found as found:
         return Outcome(found.counts)
     except EffortSpent:

@@ -5,7 +5,7 @@ It then serves every budget that allows it, so success never falls as a budget g
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -23,10 +23,11 @@ from ssc_geometry.records.writer import StudyWriter
 from ssc_geometry.stages import timing
 from ssc_geometry.stages.budgets.goal import Goal
 from ssc_geometry.stages.budgets.hunt import Evaluators, Hunt
-from ssc_geometry.stages.budgets.search import search
+from ssc_geometry.stages.budgets.search import Outcome, search
 from ssc_geometry.stages.by_source import fill_by_source, open_tables
+from ssc_geometry.stages.census.rechecks import batch_size_of
 from ssc_geometry.stages.effort import Effort
-from ssc_geometry.stages.model_at_hand import ModelAtHand
+from ssc_geometry.stages.model_at_hand import ModelAtHand, rounds_apart
 from ssc_geometry.stages.stage import Job, Stage, demand_engine
 from ssc_geometry.stages.worker import Records, Worker
 from ssc_geometry.subjects.protocol import Subject
@@ -55,10 +56,15 @@ class Witness:
 
 
 class BudgetAttacker(Worker[Task]):
-    def __init__(self, settings: Settings, subject: Subject, devices: list[str]) -> None:
+    def __init__(
+        self, settings: Settings, batch_size: int, subject: Subject, devices: list[str]
+    ) -> None:
         super().__init__(subject, ADJACENT, devices[0])
         self._settings, self._model = settings, ModelAtHand(subject, devices[0])
         self._evaluators = Evaluators.of(self.engine, self._model)
+        self._own_batches = (
+            self._model.in_batches(batch_size) if rounds_apart(self.engine) else None
+        )
         self._budgets = {
             name: budget_named(name, settings.whole_cells, settings.saturate, settings.bin_ms)
             for name in settings.budgets
@@ -84,14 +90,31 @@ class BudgetAttacker(Worker[Task]):
                 confirms(after.reshape(counts.shape).astype(np.int64))
             for name, budget in sorted(self._budgets.items(), key=lambda item: item[1].limit):
                 if _cheapest(budget, counts, witnesses) is None:
-                    effort = Effort(self._settings.attack_budget)
-                    rng = self._rng(source, f"{budget.kind}:{budget.limit}")
-                    hunt = Hunt(self._evaluators, counts, goal, budget, effort, rng, confirms)
-                    outcome = search(hunt)
+                    hunt, outcome = self._search(source, goal, budget, confirms)
                     if outcome.witness is not None and not _cheapest(budget, counts, witnesses):
                         raise CheckError(f"A witness of source {source.id} is not within {name}.")
-                    searched[name] = outcome.exhaustive, hunt.refuted, effort.spent
+                    searched[name] = (
+                        outcome.tried_all and not hunt.refuted,
+                        hunt.refuted,
+                        hunt.effort.spent,
+                    )
         return self._rows(source, goal, counts, witnesses, searched)
+
+    def _search(
+        self, source: Source, goal: Goal, budget: Budget, confirms: Callable[[np.ndarray], bool]
+    ) -> tuple[Hunt, Outcome]:
+        def by(evaluators: Evaluators) -> tuple[Hunt, Outcome]:
+            effort = Effort(self._settings.attack_budget)
+            rng = self._rng(source, f"{budget.kind}:{budget.limit}")
+            counts = source.counts.astype(np.int64)
+            hunt = Hunt(evaluators, counts, goal, budget, effort, rng, confirms)
+            return hunt, search(hunt)
+
+        hunt, outcome = by(self._evaluators)
+        if not (outcome.tried_all and self._own_batches):
+            return hunt, outcome
+        with self._model.in_use:  # Only the model's own rounding can prove anything then.
+            return by(Evaluators(self._own_batches, self._model.judge))
 
     def _goal(self, source: Source, classes: int) -> Goal:
         target = self._settings.target
@@ -150,7 +173,7 @@ def run_budgets(job: Job, writer: StudyWriter) -> None:
         seed=request.seed,
     )
     tables = open_tables(job, writer, _TABLES, **asdict(settings))
-    build = partial(BudgetAttacker, settings)
+    build = partial(BudgetAttacker, settings, batch_size_of(study))
     fill_by_source("Budgets", job, tables, build, _tasks(study), len(options["sources"]))
 
 

@@ -142,6 +142,8 @@ class SecondOpinion:
         is_safe = min(margins.min(), expected.min()) > _SAFE_SWINGS * max(closest.swing, gaps.max())
         if is_safe or (is_sure and not self._rounding_decides):
             predictions = first_look.argmax(1).tolist()
+            if margins[0] == 0:  # Rounding must not pick among tied classes.
+                predictions[0] = int(closest.clean_scores.argmax())
             pairs = zip(margins[1:].tolist(), predictions[1:], strict=True)
             found = dict(zip(rows.tolist(), pairs, strict=True))
             return Opinion(margins[0], predictions[0], found, in_batches=len(first_look))

@@ -71,7 +71,7 @@ def test_planted_faults_are_found(fault, name, status):
 
 def test_classes_before_time_are_found():
     swapped = alarms(lambda x: x.transpose(1, 2), readout="sum")
-    assert swapped["Padding"].status == "failed"
+    assert swapped["Scores"].status == "failed"
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -82,7 +82,7 @@ def _padding(adapter: Adapter, counts: np.ndarray) -> Finding:
     convention = adapter.convention
     if convention.time_in_outputs == 2 != convention.declared.time_in_outputs:
         detail = "There is a score for each time step, and not for each class."
-        return Finding("Padding", "failed", detail, _CLASSES_LAST)
+        return Finding("Scores", "failed", detail, _CLASSES_LAST)
     native = adapter(adapter.tensor(counts[None]))
     try:
         padded = adapter(adapter.tensor(pad([counts], len(counts) + _PADDING_STEPS)[0]))
@@ -90,7 +90,7 @@ def _padding(adapter: Adapter, counts: np.ndarray) -> Finding:
         return Finding("Padding", "ok", "The model takes inputs of one length only.")
     if native.shape != padded.shape:
         detail = "The number of scores grows with the input's length."
-        return Finding("Padding", "failed", detail, _CLASSES_LAST)
+        return Finding("Scores", "failed", detail, _CLASSES_LAST)
     if (gap := gaps(native, padded)[0]) <= ROUNDING:
         return Finding("Padding", "ok", "Silent steps at the end leave the scores as they are.")
     return Finding(

@@ -33,6 +33,7 @@ def estimated_and_taken(folder: Path, sources: int) -> tuple[list[float], float]
         patch.object(forecast, "time", SimpleNamespace(perf_counter=clock)),
         patch.object(forecast, "duration", estimates.append),
         patch.object(stage, "fill_rechecks"),
+        patch.object(stage, "overrule_ties"),
         tempfile.TemporaryDirectory() as out,
     ):
         options = {"stages": ["census"], "outcomes_only": True, "workers": 1, "quiet": True}

@@ -31,8 +31,11 @@ def stretches_of(plan: Plan, tuning: Tuning) -> list[int]:
     begins = []
     for here, group in enumerate(plan.groups):
         node = plan.graph.nodes[group.nodes[0]]
-        is_large = isinstance(node, IntegerSum) and node.windows > 1
-        is_large = is_large and node.weight.nbytes > tuning.cached_bytes
+        is_large = (
+            isinstance(node, IntegerSum)
+            and node.windows > 1
+            and node.weight.nbytes > tuning.cached_bytes
+        )
         begins.append(is_large and not any(first < here <= last for first, last in feedback))
     return np.cumsum(begins).tolist()
 

@@ -20,7 +20,7 @@ def check_short_operands(context: Context, given: list[Any]) -> None:
         others = [x for x in tensors if not x.ndim and x.dtype in set(WHOLE_TYPES) - {dtype}]
         ends = torch.iinfo(dtype)
         if any(map(context.varies, others)) or not all(
-            ends.min <= int(x) <= ends.max for x in (*numbers, *others)
+            ends.min <= x <= ends.max for x in numbers + [int(x) for x in others]
         ):
             raise NoExactForm(f"with a number that {ends.dtype} may not hold")
 

@@ -26,6 +26,11 @@ from ssc_geometry.graph.nodes import (
 )
 from ssc_geometry.graph.operations import COMPARISONS, DECISIONS, Apply
 from ssc_geometry.graph.quantisation import grid_steps, is_exact_in_floats, real_weights
+from ssc_geometry.graph.rounded_wholes import (
+    comparisons_behind_scales,
+    decisions_behind_curves,
+    is_short,
+)
 from ssc_geometry.graph.ties import is_dyadic, units_of
 
 _WITHIN_ROUNDING = 2.0**-18  # Of a membrane's size: some fifty units of float32's last place.
@@ -60,16 +65,19 @@ class _Response:
 
 def rounding_decides(graph: Graph) -> bool:
     """True also where the graph does not show the opposite."""
+    if decisions_behind_curves(graph):
+        return True
     grids = _grids(graph)
     if any(isinstance(graph.nodes[number], FloatSum) for number in grids):
         return True  # The grid of its terms is not known.
+    scaled = comparisons_behind_scales(graph) if grids else set()
     for after_spike in (False, True) if grids else ():
         responses = _responses(graph, grids, after_spike)
         for number, grid in grids.items():
             for decision in grid.decisions:
                 response = responses.get((number, decision))
                 if response is None or not response.is_linear:
-                    if not (grid.is_exact or after_spike):
+                    if not after_spike and (not grid.is_exact or decision in scaled):
                         return True
                 elif _can_round(graph, grid, decision, response) and _lies_on(grid, response):
                     return True
@@ -77,15 +85,17 @@ def rounding_decides(graph: Graph) -> bool:
 
 
 def tolerances(graph: Graph) -> dict[int, np.ndarray]:
-    """For each decision that a quantised sum feeds: what is within rounding, for each element."""
+    """For each decision that rounding may take: what is within rounding, for each element."""
     grids = _grids(graph)
     responses = _responses(graph, grids, after_spike=False) if grids else {}
-    found = {}
-    for decision in sorted({d for grid in grids.values() for d in grid.decisions}):
-        size, memory = np.zeros(graph.nodes[decision].size), 1.0
+    found, curved = {}, decisions_behind_curves(graph)
+    for decision in sorted(curved.union(*(grid.decisions for grid in grids.values()))):
+        # Where no pulse measures the values' size, as behind a norm or a clamp, it is at least 1.
+        size, memory = np.full(graph.nodes[decision].size, float(decision in curved)), 1.0
         for number, grid in grids.items():
             if response := responses.get((number, decision)):
                 size = np.fmax(size, np.abs(response.gap) + np.abs(response.slope) * grid.levels)
+                size = size if response.is_linear else np.fmax(size, 1)
                 answering = response.slope != 0
                 lasting = response.energy[answering] / response.slope[answering] ** 2
                 memory = max(memory, min(np.nanmax(lasting, initial=1), graph.steps))
@@ -206,8 +216,7 @@ def _can_round(graph: Graph, grid: _Grid, decision: int, response: _Response) ->
     node = graph.nodes[decision]
     if not grid.is_exact:
         return True
-    digits = 32 * np.frexp(response.slope)[0]
-    is_scaled = not np.allclose(digits, np.rint(digits), 1e-6, 0)
+    is_scaled = not is_short(response.slope)
     return is_scaled and isinstance(node, Elementwise) and node.operation in COMPARISONS
 
 

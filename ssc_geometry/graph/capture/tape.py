@@ -70,6 +70,8 @@ class Tape:
         self._steps = np.full(1024, -1)  # By entry. The last one stands for the constants.
         self._streams: dict[Hashable, int] = {}
         self._repeats: Counter[Hashable] = Counter()
+        self._layers: dict[Hashable, int] = {}
+        self._weights_before: dict[int | None, int | None] = {}  # By a product's layer.
         self._arrays = Arrays()
         self._zero = self._arrays.constants(ZERO, ())
         self.input = np.stack([self.record("input", t, features, ()) for t in range(horizon)])
@@ -101,8 +103,10 @@ class Tape:
         if number + 1 == len(self._steps):
             self._steps = np.concatenate([self._steps, np.full(len(self._steps), -1)])
         self._steps[number] = step
-        is_product = self.passes.allowed and operation.startswith("product")
-        layer = stream if operation == "sum" or is_product else layer
+        if self.passes.allowed and operation.split()[0] in ("sum", "product"):
+            layer = self._layer_in_passes(line, stream, None if operation == "sum" else layer)
+        elif operation == "sum":
+            layer = stream
         self.entries.append(Entry(stream, step, size, operation, operands, details, layer))
         return names_of_entry(number, size)
 
@@ -114,6 +118,17 @@ class Tape:
             stream = self._streams.setdefault((role, self._repeats[role, step]), len(self._streams))
             if not self.passes.allowed or stream > max(sources, default=-1):
                 return stream
+
+    def _layer_in_passes(self, line: Hashable, stream: int, behind: int | None) -> int:
+        """The first stream of these weights, or of this product `behind` them.
+
+        A recurrent layer meets its own weights in every round, and must stay one layer.
+        """
+        weights = self._weights_before.get(behind, behind)
+        layer = self._layers.setdefault((line, weights), stream)
+        if behind is not None:
+            self._weights_before[layer] = weights
+        return layer
 
     def _reading(self, line: Hashable, operand: Operand) -> Reading:
         """Slices of one entry are told apart only if they are so thin that they may be steps."""

@@ -67,3 +67,30 @@ def test_the_graph_does_not_grow_with_the_horizon(update, in_one_batch):
 @pytest.mark.parametrize("update", ["feedback first", "gated"])
 def test_it_follows_its_model_on_the_cpu_and_the_card(update, in_one_batch):
     hold_to_the_card(hold_to_the_model(network(update, in_one_batch), 16, FEATURES, []))
+
+
+class Decoder(nn.Module):
+    """Its second loop gets no new input: only a summary of the first, or its own last spikes."""
+
+    def __init__(self, driven):
+        super().__init__()
+        self.encoder, self.driven = Recurrent(UPDATES["feedback last"]), driven
+        self.feed, self.back, self.head = nn.Linear(6, 6), nn.Linear(6, 6), nn.Linear(6, 3)
+
+    def forward(self, x):
+        v = summary = self.encoder(x).sum(1) / 4
+        z = total = torch.zeros_like(v)
+        for _ in range(x.shape[1]):
+            v = 0.95 * v - 0.5 * z + self.back(z) + (3 * self.feed(summary) if self.driven else 0.2)
+            z = (v > 0.5).float()
+            total = total + z
+        return self.head(total)
+
+
+@pytest.mark.parametrize("driven", [False, True])
+def test_a_loop_without_new_input_is_a_pass(driven):
+    torch.manual_seed(0)
+    adapter = Adapter(Decoder(driven))
+    short, long = (graph_of(adapter, sparse_counts(n, FEATURES, 0)) for n in (24, 48))
+    assert len(long.nodes) == len(short.nodes) and long.steps > 90
+    hold_to_the_model(adapter, 24, FEATURES, [])

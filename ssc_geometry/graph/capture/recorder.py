@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_leaves
 
 from ssc_geometry.graph.capture import lowering
 from ssc_geometry.graph.capture.calls import Call
+from ssc_geometry.graph.capture.dtypes import WHOLE_TYPES
 from ssc_geometry.graph.capture.names import OPAQUE, PAIR
 from ssc_geometry.graph.capture.pairs import Pairs
 from ssc_geometry.graph.capture.shadows import Shadows, constant_names
@@ -138,6 +139,7 @@ class Recorder(DispatchMode):
         names, how = [], ""
         for tensor in tensors[:1]:
             self.context.pairs.watch((self.tape.site, call.name), tensor)
+            self.tape.is_whole = tensor.dtype in WHOLE_TYPES
         if tensors and newest < OPAQUE:
             try:
                 names = lowering.result_names(self.context, self._spectra, call, tensors)

@@ -5,7 +5,8 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from ssc_geometry.graph.capture.tape import Entry, Operand, Tape
+from ssc_geometry.graph.capture.entries import Entry, Operand
+from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.nodes import (
     CaptureError,
     Constant,

@@ -73,6 +73,29 @@ def ancestors(
     return found
 
 
+def descendants(nodes: tuple[Node, ...], starts: set[int], ends: set[int]) -> set[int]:
+    """The `starts` and all that depends on them, up to and with the `ends`."""
+    readers: list[set[int]] = [set() for _ in nodes]
+    for number, node in enumerate(nodes):
+        for source in sources(node):
+            readers[source].add(number)
+    found, pending = set(starts), list(starts)
+    while pending:
+        new = readers[pending.pop()] - found
+        found |= new
+        pending += new - ends
+    return found
+
+
+def doing(nodes: tuple[Node, ...], *operations: str) -> set[int]:
+    """The elementwise nodes that have one of these operations."""
+    return {
+        number
+        for number, node in enumerate(nodes)
+        if isinstance(node, Elementwise) and node.operation in operations
+    }
+
+
 def rewired(node: Node, instead: Callable[[int], int]) -> Node:
     """The same node, reading other nodes."""
     match node:

@@ -6,7 +6,7 @@ threshold, and the way in which a library evaluates the formula decides the spik
 
 import numpy as np
 
-from ssc_geometry.graph.editing import ancestors, sources
+from ssc_geometry.graph.editing import ancestors, descendants, doing, sources
 from ssc_geometry.graph.nodes import Constant, Elementwise, FloatSum, Graph, IntegerSum
 from ssc_geometry.graph.operations import COMPARISONS, DECISIONS
 from ssc_geometry.graph.quantisation import grid_steps
@@ -19,28 +19,29 @@ def decisions_behind_curves(graph: Graph) -> set[int]:
 
     Weights on no grid end the matter: behind them, a value meets a threshold only by chance.
     """
-    nodes, decisions = graph.nodes, _doing(graph, *DECISIONS)
-    divisors = {number: nodes[nodes[number].operands[1]] for number in _doing(graph, "div")}
+    nodes = graph.nodes
+    decisions = doing(nodes, *DECISIONS)
+    divisors = {number: nodes[nodes[number].operands[1]] for number in doing(nodes, "div")}
     curves = {number for number, divisor in divisors.items() if not isinstance(divisor, Constant)}
-    curves |= _doing(graph, "exp", "log", "tanh")
+    curves |= doing(nodes, "exp", "log", "tanh")
     if not curves:
         return set()
     sums = {n: node for n, node in enumerate(nodes) if isinstance(node, FloatSum | IntegerSum)}
     off_grid = {number for number, node in sums.items() if grid_steps(node) is None}
-    of_whole_numbers = curves - _reached(graph, off_grid, ends=decisions)
-    return decisions & _reached(graph, of_whole_numbers, ends=decisions | off_grid)
+    of_whole_numbers = curves - descendants(nodes, off_grid, ends=decisions)
+    return decisions & descendants(nodes, of_whole_numbers, ends=decisions | off_grid)
 
 
 def comparisons_behind_scales(graph: Graph) -> set[int]:
     """Such as a batch norm or a mean. A leak is none: it is the same one product in any library."""
-    decisions = _doing(graph, *DECISIONS)
+    nodes = graph.nodes
+    decisions = doing(nodes, *DECISIONS)
 
     def is_leak(number: int) -> bool:
-        read = sources(graph.nodes[number])
-        return number in ancestors(graph.nodes, read, lambda n: n not in decisions)
+        return number in ancestors(nodes, sources(nodes[number]), lambda n: n not in decisions)
 
-    scales = {n for n in _doing(graph, "mul", "div") if _rounds(graph, n) and not is_leak(n)}
-    return _doing(graph, *COMPARISONS) & _reached(graph, scales, ends=decisions)
+    scales = {n for n in doing(nodes, "mul", "div") if _rounds(graph, n) and not is_leak(n)}
+    return doing(nodes, *COMPARISONS) & descendants(nodes, scales, ends=decisions)
 
 
 def is_short(factors: np.ndarray) -> bool:
@@ -55,25 +56,3 @@ def _rounds(graph: Graph, number: int) -> bool:
     constants = (operand.rows for operand in operands if isinstance(operand, Constant))
     with np.errstate(all="ignore"):
         return not all(is_short(1 / rows if is_division else rows) for rows in constants)
-
-
-def _doing(graph: Graph, *operations: str) -> set[int]:
-    return {
-        number
-        for number, node in enumerate(graph.nodes)
-        if isinstance(node, Elementwise) and node.operation in operations
-    }
-
-
-def _reached(graph: Graph, starts: set[int], ends: set[int]) -> set[int]:
-    """The starts and all that reads them, at any remove, up to and with the ends."""
-    readers: list[list[int]] = [[] for _ in graph.nodes]
-    for number, node in enumerate(graph.nodes):
-        for source in sources(node):
-            readers[source].append(number)
-    reached, waiting = set(starts), list(starts)
-    while waiting:
-        new = set(readers[waiting.pop()]) - reached
-        reached |= new
-        waiting += new - ends
-    return reached

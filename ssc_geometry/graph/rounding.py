@@ -6,7 +6,6 @@ and its threshold, such as a batch norm or a time constant, is measured by a pul
 on silence with one sum raised for one step.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -16,10 +15,10 @@ import torch
 from torch import Tensor
 
 from ssc_geometry.graph.definition import Definition
+from ssc_geometry.graph.editing import descendants, doing
 from ssc_geometry.graph.nodes import (
     Elementwise,
     FloatSum,
-    Gather,
     Graph,
     IntegerSum,
     Product,
@@ -120,7 +119,7 @@ def _grids(graph: Graph) -> dict[int, _Grid]:
     for number, node in enumerate(graph.nodes):
         if not isinstance(node, FloatSum | IntegerSum):
             continue
-        decisions = frozenset(_decisions_reached(graph, number))
+        decisions = _decisions_reached(graph, number)
         if decisions and (steps := grid_steps(node)) is not None:
             levels = np.nanmax(np.abs(real_weights(node)[0]).max(1) / steps)
             by_element = np.tile(steps, node.size // len(steps))
@@ -136,25 +135,14 @@ def _grids_of_products(graph: Graph) -> dict[int, _Grid]:
     for number, node in products.items():
         step = (units[node.left] or 0) * (units[node.right] or 0)
         if not is_dyadic(Fraction(step)):
-            decisions = frozenset(_decisions_reached(graph, number))
+            decisions = _decisions_reached(graph, number)
             grids[number] = _Grid(np.full(node.size, float(step)), node.terms, False, decisions)
     return grids
 
 
-def _decisions_reached(graph: Graph, start: int) -> Iterator[int]:
-    reached, before = {start}, 0
-    seen = {start}
-    while len(seen) > before:
-        before = len(seen)
-        for number, node in enumerate(graph.nodes):
-            read = [p.source for p in node.parts] if isinstance(node, Gather) else node.operands
-            if number in seen or reached.isdisjoint(read):
-                continue
-            seen.add(number)
-            if isinstance(node, Elementwise) and node.operation in DECISIONS:
-                yield number
-            else:
-                reached.add(number)
+def _decisions_reached(graph: Graph, start: int) -> frozenset[int]:
+    decisions = doing(graph.nodes, *DECISIONS)
+    return frozenset(decisions & descendants(graph.nodes, {start}, ends=decisions))
 
 
 def _responses(

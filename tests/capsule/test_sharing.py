@@ -63,7 +63,7 @@ def contents(folder):
         ("No such file: '/home/Ann Lee/my project/w.pt'", "No such file: '.../w.pt'"),
         ("at /home/ann/net.py:12, from /opt/lib/x.so.", "at .../net.py:12, from .../x.so."),
         (r"in C:\Users\Ann Lee\net.py and 'D:\\a\\b.py'", "in .../net.py and '.../b.py'"),
-        (r"(\\server\ann\x.pt), ~/work/secret", "(.../x.pt), .../"),
+        (r"(\\server\ann\x.pt), ~/notes/secret", "(.../x.pt), .../"),
         ("1/127 of q/k, see https://zenodo.org/records/1 or docs/a/b.md",) * 2,
     ],
 )

@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from ssc_geometry.graph.capture.entries import Entry, Operand
+from ssc_geometry.graph.capture.entries import Entry, Operand, entries_read
 from ssc_geometry.graph.capture.tape import Tape
 from ssc_geometry.graph.nodes import (
     CaptureError,
@@ -53,8 +53,7 @@ class Rolled:
         needed = set(roots)
         for number in range(max(needed), -1, -1):
             if number in needed:
-                for operand in self._entries[number].operands:
-                    needed.update(piece.entry for piece in operand.pieces)
+                needed.update(entries_read(self._entries[number].operands))
         return sorted(needed)
 
     def _in_order(self, streams: dict[int, list[Entry]]) -> list[int]:
@@ -62,7 +61,7 @@ class Rolled:
         before: dict[int, set[int]] = {stream: {0} - {stream} for stream in streams}
         for stream, entries in streams.items():
             for entry in entries:
-                sources = (self._entries[p.entry] for o in entry.operands for p in o.pieces)
+                sources = (self._entries[number] for number in entries_read(entry.operands))
                 before[stream].update(s.stream for s in sources if s.step == entry.step)
         try:
             return list(TopologicalSorter({s: sorted(before[s]) for s in before}).static_order())

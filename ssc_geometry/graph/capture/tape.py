@@ -14,13 +14,7 @@ import numpy as np
 import torch
 
 from ssc_geometry.graph.capture.arrays import Arrays, Order
-from ssc_geometry.graph.capture.entries import (
-    Entry,
-    Operand,
-    Piece,
-    entries_read,
-    outline,
-)
+from ssc_geometry.graph.capture.entries import Entry, Operand, Piece, entries_read, outline
 from ssc_geometry.graph.capture.names import (
     ENTRY_SHIFT,
     ZERO,
